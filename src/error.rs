@@ -1,0 +1,92 @@
+//! The library's error type.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. Each message names the file or setting concerned and, where there is one,
+/// the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the message says what each field is")]
+pub enum Error {
+    /// The operating system refused to read or write a file.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: std::io::Error },
+
+    /// An image, its partner or its calibration file cannot be used.
+    #[error("{}: {problem}", path.display())]
+    Input { path: PathBuf, problem: String },
+
+    /// A frame's parts do not fit together.
+    #[error("bad frame: {problem}")]
+    Frame { problem: String },
+
+    /// Work that needs metres was given a frame with no calibration.
+    #[error(
+        "{frame}: {work} needs the camera's calibration; pass {flags}, or put an intrinsic.json \
+         beside the images"
+    )]
+    Uncalibrated { frame: String, work: &'static str, flags: &'static str },
+
+    /// A setting is outside its range.
+    #[error("{name}: {problem}")]
+    Setting { name: &'static str, problem: String },
+
+    /// A data set cannot be read, or cannot be learned from.
+    #[error("data set {}: {problem}", path.display())]
+    Dataset { path: PathBuf, problem: String },
+
+    /// A recipe cannot be read, or asks for something that does not exist.
+    #[error("recipe {name}: {problem}")]
+    Recipe { name: String, problem: String },
+
+    /// A model or weights file is damaged, too new, or of the wrong kind.
+    #[error("model {name}: {problem}")]
+    Model { name: String, problem: String },
+
+    /// Backbone weights could not be fetched.
+    #[error(
+        "cannot download {url}: {problem}. Check the network, or copy that file to {}, or run \
+         `fathom export` on a connected machine and name the file that it writes",
+        cache.display()
+    )]
+    Download { url: String, problem: String, cache: PathBuf },
+
+    /// A head cannot be fitted to the samples given.
+    #[error("cannot fit a head: {problem}")]
+    Fit { problem: String },
+}
+
+impl Error {
+    /// For `map_err`: an I/O failure while doing `action` to `path`.
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.into(), cause }
+    }
+
+    pub(crate) fn input(path: &Path, problem: impl Display) -> Self {
+        Self::Input { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn setting(name: &'static str, problem: impl Display) -> Self {
+        Self::Setting { name, problem: problem.to_string() }
+    }
+
+    pub(crate) fn dataset(path: &Path, problem: impl Display) -> Self {
+        Self::Dataset { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn recipe(name: &str, problem: impl Display) -> Self {
+        Self::Recipe { name: name.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn model(name: &str, problem: impl Display) -> Self {
+        Self::Model { name: name.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn fit(problem: impl Display) -> Self {
+        Self::Fit { problem: problem.to_string() }
+    }
+}

@@ -1,0 +1,179 @@
+//! Images whose pixel type says what they hold, and boxes within them.
+
+use std::ops::{Index, IndexMut};
+
+use ndarray::ArrayView2;
+use serde::Serialize;
+
+use crate::{Error, Result};
+
+/// The longest side of any image, in pixels.
+pub const MAX_SIDE: usize = 8192;
+
+/// A colour pixel, in this channel order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Rgb {
+    pub r: u8,
+    pub g: u8,
+    pub b: u8,
+}
+
+impl From<[u8; 3]> for Rgb {
+    fn from([r, g, b]: [u8; 3]) -> Self {
+        Self { r, g, b }
+    }
+}
+
+/// An 8-bit colour image.
+pub type ColorImage = Image<Rgb>;
+/// Distance along the optical axis in depth units; 0 is missing.
+pub type DepthImage = Image<u16>;
+/// Which pixels belong to an object.
+pub type Mask = Image<bool>;
+
+/// A row-major image with at least one pixel, indexed by `(x, y)`.
+#[derive(Clone, PartialEq)]
+pub struct Image<P> {
+    width: usize,
+    height: usize,
+    pixels: Vec<P>,
+}
+
+impl<P: Copy> Image<P> {
+    /// Takes `width * height` pixels, row by row.
+    pub fn new(width: usize, height: usize, pixels: Vec<P>) -> Result<Self> {
+        let problem = if ![width, height].iter().all(|side| (1..=MAX_SIDE).contains(side)) {
+            format!("an image of {width}x{height} is outside 1 to {MAX_SIDE} pixels a side")
+        } else if pixels.len() != width * height {
+            format!("{} pixels do not fill an image of {width}x{height}", pixels.len())
+        } else {
+            return Ok(Self { width, height, pixels });
+        };
+        Err(Error::Frame { problem })
+    }
+
+    /// An image of `pixel(x, y)`. Each side is brought within 1 to [`MAX_SIDE`].
+    pub fn from_fn(width: usize, height: usize, mut pixel: impl FnMut(usize, usize) -> P) -> Self {
+        let (width, height) = (width.clamp(1, MAX_SIDE), height.clamp(1, MAX_SIDE));
+        let mut pixels = Vec::with_capacity(width * height);
+        for y in 0..height {
+            pixels.extend((0..width).map(|x| pixel(x, y)));
+        }
+        Self { width, height, pixels }
+    }
+
+    /// Columns.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Rows.
+    pub fn height(&self) -> usize {
+        self.height
+    }
+
+    /// The whole image as a box.
+    pub fn bounds(&self) -> Rect {
+        Rect { x0: 0, y0: 0, x1: self.width, y1: self.height }
+    }
+
+    /// Every pixel, row by row.
+    pub fn pixels(&self) -> &[P] {
+        &self.pixels
+    }
+
+    /// Every pixel, row by row.
+    pub fn pixels_mut(&mut self) -> &mut [P] {
+        &mut self.pixels
+    }
+
+    /// The rows, from the top.
+    pub fn rows(&self) -> std::slice::ChunksExact<'_, P> {
+        self.pixels.chunks_exact(self.width)
+    }
+
+    /// The image as an array indexed by `[row, column]`.
+    pub fn view(&self) -> ArrayView2<'_, P> {
+        ArrayView2::from_shape((self.height, self.width), &self.pixels)
+            .expect("the constructors check the pixel count")
+    }
+
+    /// The part inside `rect`, or `None` where they share no pixel.
+    pub fn crop(&self, rect: Rect) -> Option<Self> {
+        let rect = rect.intersection(self.bounds())?;
+        Some(Self::from_fn(rect.width(), rect.height(), |x, y| self[(rect.x0 + x, rect.y0 + y)]))
+    }
+}
+
+impl<P> Index<(usize, usize)> for Image<P> {
+    type Output = P;
+
+    #[inline]
+    fn index(&self, (x, y): (usize, usize)) -> &P {
+        &self.pixels[y * self.width..][..self.width][x]
+    }
+}
+
+impl<P> IndexMut<(usize, usize)> for Image<P> {
+    #[inline]
+    fn index_mut(&mut self, (x, y): (usize, usize)) -> &mut P {
+        &mut self.pixels[y * self.width..][..self.width][x]
+    }
+}
+
+impl<P> std::fmt::Debug for Image<P> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Image({}x{})", self.width, self.height)
+    }
+}
+
+/// A box of pixels: columns `x0..x1` and rows `y0..y1`, ends excluded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(into = "[usize; 4]")]
+#[allow(missing_docs)]
+pub struct Rect {
+    pub x0: usize,
+    pub y0: usize,
+    pub x1: usize,
+    pub y1: usize,
+}
+
+impl Rect {
+    /// Columns.
+    pub fn width(self) -> usize {
+        self.x1.saturating_sub(self.x0)
+    }
+
+    /// Rows.
+    pub fn height(self) -> usize {
+        self.y1.saturating_sub(self.y0)
+    }
+
+    /// Pixels.
+    pub fn area(self) -> usize {
+        self.width().saturating_mul(self.height())
+    }
+
+    /// The pixels in both boxes, if there are any.
+    pub fn intersection(self, other: Self) -> Option<Self> {
+        let (x0, y0) = (self.x0.max(other.x0), self.y0.max(other.y0));
+        let shared = Self { x0, y0, x1: self.x1.min(other.x1), y1: self.y1.min(other.y1) };
+        (shared.area() > 0).then_some(shared)
+    }
+
+    /// Intersection over union, from 0 to 1.
+    pub fn iou(self, other: Self) -> f32 {
+        self.intersection(other).map_or(0.0, |shared| {
+            let shared = shared.area() as f32;
+            shared / (self.area() as f32 + other.area() as f32 - shared)
+        })
+    }
+}
+
+impl From<Rect> for [usize; 4] {
+    fn from(rect: Rect) -> Self {
+        [rect.x0, rect.y0, rect.x1, rect.y1]
+    }
+}
