@@ -1,5 +1,6 @@
 //! RGB-D scene and object recognition for robots.
 
+pub mod engine;
 mod error;
 pub mod frame;
 
