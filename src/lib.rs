@@ -3,5 +3,7 @@
 pub mod engine;
 mod error;
 pub mod frame;
+pub mod geometry;
+pub mod source;
 
 pub use error::{Error, Result};

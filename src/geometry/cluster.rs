@@ -1,0 +1,221 @@
+//! Connected cells over a support, cut at their seams into pieces.
+
+use glam::{Vec2, Vec3Swizzles};
+
+use super::grid::Grid;
+use super::outline::{Outline, max, min};
+use super::seam;
+use super::support::{ABOVE, LOOSE, Label, MISSING, ON, Supports, WALL};
+
+/// A cell on a piece's edge, and what it meets there.
+pub(super) mod edge {
+    pub const ANY: u8 = 1;
+    /// It runs on into something that is not over this support.
+    pub const FURNITURE: u8 = 2;
+    pub const WALL: u8 = 4;
+    /// It is hidden from above by a higher support.
+    pub const ROOF: u8 = 8;
+    /// It is hidden from below by something nearer.
+    pub const HIDDEN_FOOT: u8 = 16;
+    /// It is at the edge of the view.
+    pub const BORDER: u8 = 32;
+}
+
+/// Fewer connected cells than this are noise.
+const MIN_CELLS: usize = 4;
+/// Stereo sensors leave up to this share of each side of the image without depth.
+const BLIND_BORDER: f32 = 0.07;
+
+/// A cell in its support's frame.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    /// Seen from above; the camera is over the origin.
+    pub at_m: Vec2,
+    pub height_m: f32,
+    pub z_m: f32,
+    /// From here to the next cell up the image, where both lie on one level surface. A camera
+    /// samples such a surface sparsely, and the gaps must not look like seams.
+    pub run_m: Vec2,
+    pub cell: u32,
+    /// Bits of [`edge`].
+    pub edges: u8,
+}
+
+/// An object, a part of one, or a part of the furniture.
+pub(super) struct Piece {
+    pub support: usize,
+    pub points: Vec<Point>,
+    pub outline: Outline,
+    pub bottom_m: f32,
+    pub top_m: f32,
+    /// Between neighbouring cells.
+    pub spacing_m: f32,
+    /// Whether it was cut from something that rises out of the space searched.
+    pub from_furniture: bool,
+    z_sum_m: f32,
+}
+
+impl Piece {
+    fn new(points: Vec<Point>, support: usize, pitch: f32) -> Self {
+        let outline = Outline::around(points.iter().map(|point| point.at_m));
+        let (bottom_m, top_m, z_sum_m) = points.iter().fold((f32::INFINITY, 0.0, 0.0), |all, p| {
+            (min(all.0, p.height_m), max(all.1, p.height_m), all.2 + p.z_m)
+        });
+        let spacing_m = pitch * z_sum_m / points.len() as f32;
+        Self {
+            support,
+            points,
+            outline,
+            bottom_m,
+            top_m,
+            spacing_m,
+            from_furniture: false,
+            z_sum_m,
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.points.extend(other.points);
+        self.outline = self.outline.union(&other.outline);
+        self.bottom_m = self.bottom_m.min(other.bottom_m);
+        self.top_m = self.top_m.max(other.top_m);
+        self.z_sum_m += other.z_sum_m;
+    }
+
+    /// The mean depth.
+    pub fn depth_m(&self) -> f32 {
+        self.z_sum_m / self.points.len() as f32
+    }
+
+    /// How many cells have any of these [`edge`] bits.
+    pub fn count(&self, edges: u8) -> usize {
+        self.points.iter().filter(|point| point.edges & edges != 0).count()
+    }
+
+    /// Whether it is tall and goes on, at its top, into furniture or out of view.
+    pub fn rises_on(&self) -> bool {
+        let goes_on = |p: &&Point| p.edges & (edge::FURNITURE | edge::ROOF | edge::BORDER) != 0;
+        let high_m = max(0.3, self.top_m - 0.03);
+        self.points.iter().filter(goes_on).filter(|point| point.height_m > high_m).count() > 1
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Clusters {
+    /// The label of each cell that no cluster has taken yet.
+    open: Vec<Label>,
+    queue: Vec<u32>,
+    profiles: seam::Profiles,
+}
+
+impl Clusters {
+    pub fn gather(&mut self, grid: &Grid, supports: &Supports) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        if supports.list.is_empty() {
+            return pieces;
+        }
+        self.open.clone_from(&supports.labels);
+        let mut seed = 0;
+        while let Some(skipped) = self.open[seed..].iter().position(|&label| label >= ABOVE) {
+            seed += skipped;
+            let support = usize::from(self.open[seed] - ABOVE);
+            let points = self.flood(seed, grid, supports);
+            if points.len() >= MIN_CELLS {
+                let mut whole = Piece::new(points, support, grid.pitch);
+                whole.from_furniture = whole.rises_on();
+                // A room's furniture has parts of every size and shape; on a table, it is worth
+                // freeing an object from the lamp that it touches.
+                let table = &supports.list[support];
+                if !whole.from_furniture || table.main && table.outline.length() < 2.2 {
+                    self.split(whole, 0, grid.pitch, &mut pieces);
+                }
+            }
+        }
+        pieces
+    }
+
+    fn split(&mut self, piece: Piece, cuts: usize, pitch: f32, pieces: &mut Vec<Piece>) {
+        const MAX_CUTS: usize = 12;
+        let Some(cut) = (cuts < MAX_CUTS).then(|| self.profiles.best_cut(&piece)).flatten() else {
+            return pieces.push(piece);
+        };
+        let sides: (Vec<_>, Vec<_>) = piece.points.iter().partition(|p| cut.is_before(p.at_m));
+        for side in [sides.0, sides.1].into_iter().filter(|side| !side.is_empty()) {
+            let mut part = Piece::new(side, piece.support, pitch);
+            part.from_furniture = piece.from_furniture;
+            self.split(part, cuts + 1, pitch, pieces);
+        }
+    }
+
+    /// Takes every cell that is connected in space to `seed`, over the same support.
+    fn flood(&mut self, seed: usize, grid: &Grid, supports: &Supports) -> Vec<Point> {
+        let (labels, width) = (&supports.labels, grid.width);
+        let own = labels[seed];
+        let (support, floor) = (&supports.list[usize::from(own - ABOVE)], own - ABOVE + ON);
+        let mut points = Vec::new();
+        self.open[seed] = MISSING;
+        self.queue.push(seed as u32);
+        while let Some(cell) = self.queue.pop() {
+            let ((x, y), index) = (grid.locate(cell), cell as usize);
+            let z_m = grid.z_m[index];
+            let (local_m, reach_m) = (support.local_m(grid.point_m(x, y)), grid.reach_m(z_m));
+            let (mut edges, mut run_m) = (0, Vec2::ZERO);
+            for near in [index - width, index + width, index - 1, index + 1] {
+                let (label, farther_m) = (labels[near], grid.z_m[near] - z_m);
+                let touches = farther_m.abs() < reach_m;
+                if label == own && touches {
+                    if std::mem::replace(&mut self.open[near], MISSING) == own {
+                        self.queue.push(near as u32);
+                    }
+                    if near + width == index && farther_m > grid.pitch * z_m {
+                        let step_m = support.local_m(grid.point_m(x, y - 1)) - local_m;
+                        run_m = if step_m.z.abs() < 0.004 { step_m.xy() } else { run_m };
+                    }
+                    continue;
+                }
+                edges |= edge::ANY;
+                edges |= match label {
+                    MISSING if is_beside_border(grid, x, y, near) => edge::BORDER,
+                    MISSING if near == index + width && is_hidden_below(grid, labels, index) => {
+                        edge::HIDDEN_FOOT
+                    }
+                    MISSING => 0,
+                    _ if label == floor => 0,
+                    WALL if touches => edge::WALL,
+                    _ if touches => edge::FURNITURE,
+                    _ if farther_m > 0.0 => 0,
+                    _ if near == index + width => edge::HIDDEN_FOOT,
+                    _ if near + width == index
+                        && (label == LOOSE || (ON..floor).contains(&label)) =>
+                    {
+                        edge::ROOF
+                    }
+                    _ => 0,
+                };
+            }
+            points.push(Point { at_m: local_m.xy(), height_m: local_m.z, z_m, run_m, cell, edges });
+        }
+        points
+    }
+}
+
+/// Whether there is no depth between a cell and the image's edge, going through its neighbour.
+fn is_beside_border(grid: &Grid, x: usize, y: usize, near: usize) -> bool {
+    let cell = y * grid.width + x;
+    let stride = near as isize - cell as isize;
+    let (steps, side) = match stride {
+        -1 => (x, grid.width),
+        1 => (grid.width - 1 - x, grid.width),
+        ..=0 => (y, grid.height),
+        _ => (grid.height - 1 - y, grid.height),
+    };
+    steps as f32 <= 1.0 + BLIND_BORDER * side as f32
+        && (1..=steps as isize).all(|i| grid.z_m[cell.wrapping_add_signed(i * stride)] == 0.0)
+}
+
+/// Whether the first thing with depth under a hole is a nearer object.
+fn is_hidden_below(grid: &Grid, labels: &[Label], cell: usize) -> bool {
+    let mut below = (cell..labels.len()).step_by(grid.width).skip(1).take(6);
+    let first = below.find(|&near| labels[near] != MISSING);
+    first.is_some_and(|near| labels[near] >= ABOVE && grid.z_m[near] < grid.z_m[cell])
+}

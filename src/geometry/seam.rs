@@ -1,0 +1,167 @@
+//! Finds the upright plane that parts two touching objects.
+//!
+//! A cluster is sliced along each of 16 level directions. One object, hollow or not, gets wider
+//! and then narrower from one end to the other, and a handle or a brim only trails off. Two
+//! objects show a waist between them, or a sheer step from one flat top to another.
+
+use glam::Vec2;
+
+use super::cluster::Piece;
+use super::outline::{DIRECTIONS, direction, max, min, project};
+
+/// Each side of a cut is at least this long, wide and high; less is a handle or a spout.
+const MIN_PART_M: f32 = 0.032;
+const MAX_SLICES: usize = 256;
+
+/// An upright plane.
+pub(super) struct Cut {
+    normal: Vec2,
+    offset_m: f32,
+}
+
+impl Cut {
+    pub fn is_before(&self, at_m: Vec2) -> bool {
+        self.normal.dot(at_m) < self.offset_m
+    }
+}
+
+/// The extent of some points across a direction and upwards, and their number.
+#[derive(Clone, Copy)]
+struct Slice {
+    /// Minus the least coordinate across, the greatest, and the greatest height.
+    reach_m: glam::Vec3A,
+    points: u32,
+}
+
+impl Slice {
+    const EMPTY: Self = Self { reach_m: glam::Vec3A::splat(-1e6), points: 0 };
+
+    #[inline]
+    fn union(self, other: Self) -> Self {
+        Self { reach_m: self.reach_m.max(other.reach_m), points: self.points + other.points }
+    }
+
+    fn width_m(self) -> f32 {
+        max(self.reach_m.x + self.reach_m.y, 0.0)
+    }
+
+    fn top_m(self) -> f32 {
+        max(self.reach_m.z, 0.0)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Profiles {
+    slices: Vec<Slice>,
+    /// The union of each slice and all after it, and the widest of them.
+    after: Vec<(Slice, f32)>,
+}
+
+impl Profiles {
+    pub fn best_cut(&mut self, piece: &Piece) -> Option<Cut> {
+        let (outline, length_m) = (&piece.outline, piece.outline.length());
+        if length_m < 2.2 * MIN_PART_M || piece.top_m < MIN_PART_M || piece.points.len() < 40 {
+            return None;
+        }
+        let thickness_m = max(max(1.15 * piece.spacing_m, 0.005), length_m / MAX_SLICES as f32);
+        let per_metre = thickness_m.recip();
+        let count = ((length_m * per_metre) as usize).min(MAX_SLICES) + 1;
+        self.slices.clear();
+        self.slices.resize(DIRECTIONS * count, Slice::EMPTY);
+        let mut add = |at_m: Vec2, height_m: f32| {
+            let (along, across) = (project(at_m), project(-at_m.perp()));
+            for (k, slices) in self.slices.chunks_exact_mut(count).enumerate().take(DIRECTIONS) {
+                let index =
+                    (((along[k] - outline.low[k]) * per_metre) as u32 as usize).min(count - 1);
+                let reach_m = glam::Vec3A::new(-across[k], across[k], height_m);
+                slices[index] = slices[index].union(Slice { reach_m, points: 1 });
+            }
+        };
+        for point in &piece.points {
+            add(point.at_m, point.height_m);
+            let steps = (point.run_m.length() * per_metre) as u32;
+            for i in 1..=steps {
+                add(point.at_m + point.run_m * (i as f32 / (steps + 1) as f32), point.height_m);
+            }
+        }
+
+        let mut best = (1.0, None);
+        let towards_camera = -outline.centre().normalize_or_zero();
+        for (k, slices) in self.slices.chunks_exact(count).enumerate() {
+            let slices = &slices[..count.min((outline.extent(k) * per_metre) as usize + 1)];
+            self.after.clear();
+            self.after.extend(slices.iter().rev().scan((Slice::EMPTY, 0.0), |all, &slice| {
+                *all = (all.0.union(slice), max(all.1, slice.width_m()));
+                Some(*all)
+            }));
+            self.after.reverse();
+            let normal = direction(k);
+            let facing = normal.perp_dot(towards_camera);
+            let margin = (MIN_PART_M * per_metre - 0.5).max(1.0) as usize;
+            let mut before = (Slice::EMPTY, 0.0);
+            for (i, &slice) in slices.iter().enumerate().take(slices.len().saturating_sub(margin)) {
+                if i >= margin {
+                    let sides = [before, self.after[i + 1]];
+                    let score = seam_score(slices, i, sides, facing, thickness_m);
+                    if score > best.0 {
+                        let offset_m = outline.low[k] + (i as f32 + 0.5) * thickness_m;
+                        best = (score, Some(Cut { normal, offset_m }));
+                    }
+                }
+                before = (before.0.union(slice), max(before.1, slice.width_m()));
+            }
+        }
+        best.1
+    }
+}
+
+/// How plainly slice `i` is a seam between `sides`, each given as its union and its widest slice.
+/// Above 1 it is one. `facing` is the part of the direction to the camera that lies across.
+fn seam_score(
+    slices: &[Slice],
+    i: usize,
+    sides: [(Slice, f32); 2],
+    facing: f32,
+    thickness_m: f32,
+) -> f32 {
+    let [(before, before_width_m), (after, after_width_m)] = sides;
+    let (width_m, top_m) = (min(before_width_m, after_width_m), min(before.top_m(), after.top_m()));
+    if width_m < MIN_PART_M || top_m < MIN_PART_M || before.points.min(after.points) < 16 {
+        return 0.0;
+    }
+    let here = slices[i];
+    let notch_m = before.reach_m.min(after.reach_m) - here.reach_m;
+    // The far side may only be hidden or have holes; a notch on the near side is really there.
+    let near_notch_m = match facing {
+        ..-0.3 => notch_m.x,
+        0.3.. => notch_m.y,
+        _ => max(notch_m.x, notch_m.y),
+    };
+    let step_m = (before.top_m() - after.top_m()).abs();
+    let waist_m = width_m - here.width_m();
+    let is_seen = near_notch_m > thickness_m || notch_m.z > 2.0 * thickness_m || step_m > 0.03;
+    let waist =
+        if is_seen { min(waist_m / (0.35 * width_m), waist_m / (2.2 * thickness_m)) } else { 0.0 };
+    if waist > 1.0 {
+        return 1.0 + waist + max(notch_m.z, 0.0).min(top_m) / top_m;
+    }
+
+    // A sheer step down to something as tall as a hand is wide, whose top does not fall away.
+    let beyond = |j: usize| slices.get(j).map_or(0.0, |slice| slice.top_m());
+    let (high_m, low_m, low_side, far_m) = if before.top_m() > after.top_m() {
+        (beyond(i - 1), beyond(i + 1), after, beyond(i + (MIN_PART_M / thickness_m) as usize))
+    } else {
+        let far = i.saturating_sub((MIN_PART_M / thickness_m) as usize);
+        (beyond(i + 1), beyond(i - 1), before, beyond(far))
+    };
+    let is_step = high_m - low_side.top_m() > 0.03
+        && low_side.top_m() > 0.055
+        && far_m > low_m - thickness_m
+        && far_m > 0.7 * low_side.top_m()
+        && width_m > 1.4 * MIN_PART_M;
+    if is_step {
+        1.0 + min(high_m - here.top_m().min(low_m), 0.5) - here.width_m().min(0.02)
+    } else {
+        0.0
+    }
+}
