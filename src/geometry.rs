@@ -7,6 +7,7 @@ mod grid;
 mod join;
 mod mask;
 mod outline;
+mod patch;
 mod planes;
 mod seam;
 mod select;
@@ -140,8 +141,9 @@ impl Finder {
         grid.sample(depth, camera, settings.range_m.1 + RANGE_MARGIN_M);
         planes.fit(grid);
         supports.survey(grid, planes, settings);
-        let pieces = clusters.gather(grid, supports);
+        let pieces = clusters.gather(grid, supports, settings.max_size_m);
         let mut objects = join::join(pieces);
+
         objects.retain(|piece| select::is_object(piece, &supports.list, settings));
         objects.sort_by(|a, b| a.depth_m().total_cmp(&b.depth_m()));
 
@@ -179,7 +181,7 @@ fn upright_box(piece: &Piece, support: &Support) -> ([f32; 3], [f32; 4], [f32; 3
     // The outermost samples lie, on average, a little inside the object's true edge.
     let sides: Vec2 = sides + 0.5 * piece.spacing_m;
     let axes = support.axes;
-    let position = axes * centre.extend(piece.top_m / 2.0 - support.plane.offset_m);
+    let position = support.point_m(centre.extend(piece.top_m / 2.0));
     let pose =
         Mat3::from_cols(axes * along.extend(0.0), axes * along.perp().extend(0.0), axes.z_axis);
     let pose = Quat::from_mat3(&pose).normalize();

@@ -4,8 +4,9 @@ use glam::{Vec2, Vec3Swizzles};
 
 use super::grid::Grid;
 use super::outline::{Outline, max, min};
+use super::patch::Patches;
 use super::seam;
-use super::support::{ABOVE, LOOSE, Label, MISSING, ON, Supports, WALL};
+use super::support::{ABOVE, LOOSE, Label, MISSING, ON, Support, Supports, WALL};
 
 /// A cell on a piece's edge, and what it meets there.
 pub(super) mod edge {
@@ -23,6 +24,10 @@ pub(super) mod edge {
 
 /// Fewer connected cells than this are noise.
 const MIN_CELLS: usize = 4;
+/// How many times over a cluster may be cut, which bounds the work.
+const MAX_CUTS: usize = 12;
+/// The most smooth surface that a seam may cross, as [`Patches::settle`] measures it.
+const MAX_CROSSED: f32 = 0.6;
 /// Stereo sensors leave up to this share of each side of the image without depth.
 const BLIND_BORDER: f32 = 0.07;
 
@@ -92,10 +97,12 @@ impl Piece {
         self.points.iter().filter(|point| point.edges & edges != 0).count()
     }
 
-    /// Whether it is tall and goes on, at its top, into furniture or out of view.
+    /// Whether it goes on, at its top, into furniture or out of view.
     pub fn rises_on(&self) -> bool {
         let goes_on = |p: &&Point| p.edges & (edge::FURNITURE | edge::ROOF | edge::BORDER) != 0;
-        let high_m = max(0.3, self.top_m - 0.03);
+        // Nearby, a carton can outgrow the view. A leg, or something far off, is taken to go on.
+        let is_suspect = self.outline.length() < 0.06 || self.depth_m() > 1.3;
+        let high_m = max(if is_suspect { 0.0 } else { 0.33 }, self.top_m - 0.02);
         self.points.iter().filter(goes_on).filter(|point| point.height_m > high_m).count() > 1
     }
 }
@@ -106,10 +113,11 @@ pub(super) struct Clusters {
     open: Vec<Label>,
     queue: Vec<u32>,
     profiles: seam::Profiles,
+    patches: Patches,
 }
 
 impl Clusters {
-    pub fn gather(&mut self, grid: &Grid, supports: &Supports) -> Vec<Piece> {
+    pub fn gather(&mut self, grid: &Grid, supports: &Supports, max_size_m: f32) -> Vec<Piece> {
         let mut pieces = Vec::new();
         if supports.list.is_empty() {
             return pieces;
@@ -125,26 +133,43 @@ impl Clusters {
                 whole.from_furniture = whole.rises_on();
                 // A room's furniture has parts of every size and shape; on a table, it is worth
                 // freeing an object from the lamp that it touches.
-                let table = &supports.list[support];
-                if !whole.from_furniture || table.main && table.outline.length() < 2.2 {
-                    self.split(whole, 0, grid.pitch, &mut pieces);
+                let is_furniture = whole.from_furniture || whole.outline.length() > max_size_m;
+                if !is_furniture || supports.list[support].is_table {
+                    self.split(whole, 0, grid, &mut pieces);
                 }
             }
         }
         pieces
     }
 
-    fn split(&mut self, piece: Piece, cuts: usize, pitch: f32, pieces: &mut Vec<Piece>) {
-        const MAX_CUTS: usize = 12;
-        let Some(cut) = (cuts < MAX_CUTS).then(|| self.profiles.best_cut(&piece)).flatten() else {
+    fn split(&mut self, piece: Piece, depth: usize, grid: &Grid, pieces: &mut Vec<Piece>) {
+        let Some(sides) = (depth < MAX_CUTS).then(|| self.best_seam(&piece, grid)).flatten() else {
             return pieces.push(piece);
         };
-        let sides: (Vec<_>, Vec<_>) = piece.points.iter().partition(|p| cut.is_before(p.at_m));
-        for side in [sides.0, sides.1].into_iter().filter(|side| !side.is_empty()) {
-            let mut part = Piece::new(side, piece.support, pitch);
+        for wanted in [true, false] {
+            let points = piece.points.iter().zip(&sides).filter(|&(_, &side)| side == wanted);
+            let mut part =
+                Piece::new(points.map(|(point, _)| *point).collect(), piece.support, grid.pitch);
             part.from_furniture = piece.from_furniture;
-            self.split(part, cuts + 1, pitch, pieces);
+            self.split(part, depth + 1, grid, pieces);
         }
+    }
+
+    /// Each point's side of the likely cut that crosses least smooth surface, if that is little.
+    fn best_seam(&mut self, piece: &Piece, grid: &Grid) -> Option<Vec<bool>> {
+        let cuts = self.profiles.likely_cuts(piece, grid.depth_step_m(piece.depth_m()));
+        if cuts.is_empty() {
+            return None;
+        }
+        self.patches.find(&piece.points, grid);
+        let tried = cuts.iter().filter_map(|cut| {
+            let mut sides: Vec<bool> = piece.points.iter().map(|p| cut.is_before(p)).collect();
+            let crossed = self.patches.settle(&mut sides);
+
+            (crossed < MAX_CROSSED * if cut.is_at_rim { 2.5 } else { 1.0 })
+                .then_some((crossed - 0.1 * cut.score, sides))
+        });
+        tried.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, sides)| sides)
     }
 
     /// Takes every cell that is connected in space to `seed`, over the same support.
@@ -180,8 +205,9 @@ impl Clusters {
                         edge::HIDDEN_FOOT
                     }
                     MISSING => 0,
-                    _ if label == floor => 0,
+                    ON..ABOVE if supports.list[usize::from(label - ON)].is_level_with(support) => 0,
                     WALL if touches => edge::WALL,
+                    LOOSE if touches && is_far_edge(grid, support, index, near) => 0,
                     _ if touches => edge::FURNITURE,
                     _ if farther_m > 0.0 => 0,
                     _ if near == index + width => edge::HIDDEN_FOOT,
@@ -211,6 +237,21 @@ fn is_beside_border(grid: &Grid, x: usize, y: usize, near: usize) -> bool {
     };
     steps as f32 <= 1.0 + BLIND_BORDER * side as f32
         && (1..=steps as isize).all(|i| grid.z_m[cell.wrapping_add_signed(i * stride)] == 0.0)
+}
+
+/// Whether a cell's neighbour is just more of its support, past the part that was recognised, and
+/// not a face that runs on down through the support's plane.
+fn is_far_edge(grid: &Grid, support: &Support, cell: usize, near: usize) -> bool {
+    let height_m = |cell: usize| {
+        let (x, y) = grid.locate(cell as u32);
+        support.plane.height_m(grid.point_m(x, y))
+    };
+    let (z_m, below) = (grid.z_m[cell], near + 6 * grid.width);
+    let tolerance_m = 1.5 * support.tolerance.at(z_m);
+    let runs_down = grid.z_m.get(below).is_some_and(|below_m| {
+        (below_m - z_m).abs() < 4.0 * grid.reach_m(z_m) && height_m(below) < -tolerance_m / 1.5
+    });
+    height_m(near).abs() < tolerance_m && !runs_down
 }
 
 /// Whether the first thing with depth under a hole is a nearer object.

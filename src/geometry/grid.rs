@@ -68,10 +68,16 @@ impl Grid {
         Vec3::new(self.ray_x[x], self.ray_y[y], 1.0) * self.z_m[y * self.width + x]
     }
 
+    /// One step of a typical stereo sensor's depth.
+    #[inline]
+    pub fn depth_step_m(&self, z_m: f32) -> f32 {
+        0.003 * z_m * z_m
+    }
+
     /// The largest change in depth between neighbouring cells of one surface: a slope of about 75
-    /// degrees, and two steps of a stereo sensor's disparity.
+    /// degrees, and the sensor's noise.
     #[inline]
     pub fn reach_m(&self, z_m: f32) -> f32 {
-        z_m * (3.5 * self.pitch + 0.005 * z_m)
+        3.5 * self.pitch * z_m + 1.7 * self.depth_step_m(z_m)
     }
 }

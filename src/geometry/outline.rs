@@ -16,6 +16,11 @@ pub(super) fn direction(k: usize) -> Vec2 {
     Vec2::from_angle(k as f32 * PI / DIRECTIONS as f32)
 }
 
+/// The index of the direction most nearly parallel to `line`.
+pub(super) fn nearest_direction(line: Vec2) -> usize {
+    ((line.to_angle() + PI) * DIRECTIONS as f32 / PI).round() as usize % DIRECTIONS
+}
+
 /// The smaller of two numbers. Unlike `f32::min`, it is one instruction on every target.
 #[inline]
 pub(super) fn min(a: f32, b: f32) -> f32 {

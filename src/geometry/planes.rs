@@ -12,7 +12,10 @@ use super::outline::Outline;
 /// Cells on a tile's side.
 pub(super) const TILE: usize = 5;
 const MIN_TILES: usize = 6;
-/// The largest regions are kept, one for each bit of a `u32`.
+/// A region this large has a sure enough plane to follow a gentle warp away from it.
+const WARPED_TILES: usize = 40;
+const MAX_WARP_M: f32 = 0.02;
+/// Only the largest regions are kept.
 const MAX_REGIONS: usize = 32;
 /// The root-mean-square error allowed in a tile: the sensor's, in inverse metres...
 const SENSOR_ERROR: f64 = 0.0025;
@@ -56,6 +59,15 @@ impl Moments {
         self.mean_square_error(fit) / (allowed * allowed)
     }
 
+    /// Whether this tile is close to `fit`, about parallel to it, and level with its neighbour.
+    fn continues_warp(&self, neighbour: &Self, fit: DVec3) -> bool {
+        let height_m =
+            |tile: &Self| ((1.0 - fit.dot(tile.rr.z_axis) / tile.rw.z) / fit.length()) as f32;
+        height_m(self).abs() < MAX_WARP_M
+            && (height_m(self) - height_m(neighbour)).abs() < 0.003
+            && self.solve().normalize().dot(fit.normalize()) > 0.975
+    }
+
     fn centre_m(&self) -> Vec3 {
         (self.rr.z_axis / self.rw.z).as_vec3()
     }
@@ -95,6 +107,11 @@ impl Region {
 
     pub fn centre_m(&self) -> Vec3 {
         self.moments.centre_m()
+    }
+
+    /// How far outside the outline a point is, seen along the normal.
+    pub fn distance_m(&self, point_m: Vec3) -> f32 {
+        self.outline.distance(self.axes.transpose_mul_vec3(point_m).xy())
     }
 
     /// Whether a smaller region is more of this surface.
@@ -147,6 +164,11 @@ impl Planes {
                 self.regions.push(region);
             }
         }
+    }
+
+    /// The middle of one of a region's tiles.
+    pub fn tile_centre_m(&self, tile: u32) -> Vec3 {
+        self.tiles[tile as usize].as_ref().map_or(Vec3::ZERO, Moments::centre_m)
     }
 
     /// Sums each band of rows down its columns, which vectorises, and then across each tile.
@@ -213,7 +235,12 @@ impl Planes {
                 let Some(near) = near.filter(|&t| self.taken.get(t) == Some(&false)) else {
                     continue;
                 };
-                if let Some(more) = self.tiles[near].as_ref().filter(|m| m.misfit(fit) < 1.0) {
+                let joins = |more: &&Moments| {
+                    more.misfit(fit) < 1.0
+                        || members.len() > WARPED_TILES
+                            && self.tiles[tile].is_some_and(|from| more.continues_warp(&from, fit))
+                };
+                if let Some(more) = self.tiles[near].as_ref().filter(joins) {
                     self.taken[near] = true;
                     members.push(near as u32);
                     moments.add(more);

@@ -6,22 +6,36 @@
 
 use glam::Vec2;
 
-use super::cluster::Piece;
+use super::cluster::{Piece, Point};
 use super::outline::{DIRECTIONS, direction, max, min, project};
 
 /// Each side of a cut is at least this long, wide and high; less is a handle or a spout.
 const MIN_PART_M: f32 = 0.032;
+/// The height of a cap's brim.
+const MAX_BRIM_M: f32 = 0.055;
 const MAX_SLICES: usize = 256;
+const MAX_CANDIDATES: usize = 6;
 
 /// An upright plane.
 pub(super) struct Cut {
     normal: Vec2,
     offset_m: f32,
+    /// The lower side's top. Anything over it is the higher side's, wherever it is.
+    ceiling_m: f32,
+    high_is_before: bool,
+    /// How plain the seam is; above 1.
+    pub score: f32,
+    /// Whether the lower side is the wider, and too tall to be a brim: a bowl, whose inner wall
+    /// can run on into the object behind it with hardly a crease.
+    pub is_at_rim: bool,
 }
 
 impl Cut {
-    pub fn is_before(&self, at_m: Vec2) -> bool {
-        self.normal.dot(at_m) < self.offset_m
+    pub fn is_before(&self, point: &Point) -> bool {
+        if point.height_m > self.ceiling_m {
+            return self.high_is_before;
+        }
+        self.normal.dot(point.at_m) < self.offset_m
     }
 }
 
@@ -58,12 +72,16 @@ pub(super) struct Profiles {
 }
 
 impl Profiles {
-    pub fn best_cut(&mut self, piece: &Piece) -> Option<Cut> {
+    /// The plainest few of each direction's best cut.
+    pub fn likely_cuts(&mut self, piece: &Piece, depth_step_m: f32) -> Vec<Cut> {
         let (outline, length_m) = (&piece.outline, piece.outline.length());
         if length_m < 2.2 * MIN_PART_M || piece.top_m < MIN_PART_M || piece.points.len() < 40 {
-            return None;
+            return Vec::new();
         }
-        let thickness_m = max(max(1.15 * piece.spacing_m, 0.005), length_m / MAX_SLICES as f32);
+        let thickness_m = max(
+            max(1.15 * max(piece.spacing_m, depth_step_m), 0.005),
+            length_m / MAX_SLICES as f32,
+        );
         let per_metre = thickness_m.recip();
         let count = ((length_m * per_metre) as usize).min(MAX_SLICES) + 1;
         self.slices.clear();
@@ -85,7 +103,7 @@ impl Profiles {
             }
         }
 
-        let mut best = (1.0, None);
+        let mut cuts = Vec::new();
         let towards_camera = -outline.centre().normalize_or_zero();
         for (k, slices) in self.slices.chunks_exact(count).enumerate() {
             let slices = &slices[..count.min((outline.extent(k) * per_metre) as usize + 1)];
@@ -97,21 +115,39 @@ impl Profiles {
             self.after.reverse();
             let normal = direction(k);
             let facing = normal.perp_dot(towards_camera);
-            let margin = (MIN_PART_M * per_metre - 0.5).max(1.0) as usize;
+            let margin = (MIN_PART_M / 2.0 * per_metre).max(1.0) as usize;
+            let mut best: Option<Cut> = None;
             let mut before = (Slice::EMPTY, 0.0);
             for (i, &slice) in slices.iter().enumerate().take(slices.len().saturating_sub(margin)) {
                 if i >= margin {
                     let sides = [before, self.after[i + 1]];
                     let score = seam_score(slices, i, sides, facing, thickness_m);
-                    if score > best.0 {
+                    if score > best.as_ref().map_or(1.0, |cut| cut.score) {
                         let offset_m = outline.low[k] + (i as f32 + 0.5) * thickness_m;
-                        best = (score, Some(Cut { normal, offset_m }));
+                        let high_is_before = sides[0].0.top_m() > sides[1].0.top_m();
+                        let [low, high] = if high_is_before { [sides[1], sides[0]] } else { sides };
+                        let ceiling_m = low.0.top_m() + thickness_m;
+                        let is_at_rim = low.0.top_m() > MAX_BRIM_M
+                            && low.1 > 1.4 * high.1
+                            && low.1 > 3.0 * MIN_PART_M
+                            && high.0.top_m() > low.0.top_m() + 0.01;
+                        best = Some(Cut {
+                            normal,
+                            offset_m,
+                            ceiling_m,
+                            high_is_before,
+                            score,
+                            is_at_rim,
+                        });
                     }
                 }
                 before = (before.0.union(slice), max(before.1, slice.width_m()));
             }
+            cuts.extend(best);
         }
-        best.1
+        cuts.sort_by(|a, b| b.score.total_cmp(&a.score));
+        cuts.truncate(MAX_CANDIDATES);
+        cuts
     }
 }
 
@@ -126,7 +162,7 @@ fn seam_score(
 ) -> f32 {
     let [(before, before_width_m), (after, after_width_m)] = sides;
     let (width_m, top_m) = (min(before_width_m, after_width_m), min(before.top_m(), after.top_m()));
-    if width_m < MIN_PART_M || top_m < MIN_PART_M || before.points.min(after.points) < 16 {
+    if width_m < MIN_PART_M || top_m < MIN_PART_M || before.points.min(after.points) < 30 {
         return 0.0;
     }
     let here = slices[i];
@@ -141,7 +177,7 @@ fn seam_score(
     let waist_m = width_m - here.width_m();
     let is_seen = near_notch_m > thickness_m || notch_m.z > 2.0 * thickness_m || step_m > 0.03;
     let waist =
-        if is_seen { min(waist_m / (0.35 * width_m), waist_m / (2.2 * thickness_m)) } else { 0.0 };
+        if is_seen { min(waist_m / (0.27 * width_m), waist_m / (1.9 * thickness_m)) } else { 0.0 };
     if waist > 1.0 {
         return 1.0 + waist + max(notch_m.z, 0.0).min(top_m) / top_m;
     }
@@ -154,8 +190,8 @@ fn seam_score(
         let far = i.saturating_sub((MIN_PART_M / thickness_m) as usize);
         (beyond(i + 1), beyond(i - 1), before, beyond(far))
     };
-    let is_step = high_m - low_side.top_m() > 0.03
-        && low_side.top_m() > 0.055
+    let is_step = high_m - low_side.top_m() > 0.02
+        && low_side.top_m() > MAX_BRIM_M
         && far_m > low_m - thickness_m
         && far_m > 0.7 * low_side.top_m()
         && width_m > 1.4 * MIN_PART_M;
