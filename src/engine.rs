@@ -1,12 +1,39 @@
-//! Runs an ONNX graph with tract.
+//! Runs an ONNX graph with tract, and with kernels of its own wherever the graph matches them.
+//!
+//! Loading goes down these modules: `graph` checks and prunes the file, `lift` finds the layers
+//! that have kernels, `fuse` gathers them into regions, `steps` packs their weights, `program`
+//! plans their memory and threads, and `operator` puts each region into tract's graph.
+
+mod fuse;
+mod graph;
+mod kernels;
+mod layer;
+mod lift;
+mod operator;
+mod program;
+mod ranges;
+mod steps;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tract_onnx::pb::ModelProto;
-use tract_onnx::prelude::*;
+use tract_onnx::prelude::{
+    DatumType, InferenceModelExt, IntoRunnable, OutletId, TValue, TVec, Tensor, TractResult,
+    TypedModel, TypedRunnableModel,
+};
+
+use graph::Graph;
+use kernels::Kernels;
+use operator::{RegionOp, values};
+use program::Profile;
+pub use ranges::{Ranges, measure_ranges};
 
 /// Why a graph cannot be compiled or run.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +50,10 @@ pub enum EngineError {
     /// The graph is damaged, or breaks a limit.
     #[error("the graph cannot be used: {problem}")]
     Graph { problem: String },
+
+    /// A narrow precision was asked for without the ranges that it needs.
+    #[error("it has no activation ranges for `{tensor}`; fit it again, or pass --precision f32")]
+    NoRanges { tensor: String },
 
     /// The inputs are not those that the graph takes.
     #[error("wrong input: {problem}")]
@@ -42,14 +73,15 @@ pub enum Precision {
     /// 32-bit floating point throughout.
     #[default]
     F32,
-    /// 8-bit integer products, which need [`Ranges`].
+    /// 8-bit integers in pointwise convolutions, which needs [`Ranges`]. A CPU that has no fast
+    /// 8-bit product computes in f32 all the same.
     Int8,
 }
 
 impl Precision {
     /// The narrow precision that is faster than f32 on this CPU, if there is one.
     pub fn narrow() -> Option<Self> {
-        None
+        kernels::available().first()?.traits().bytes.map(|_| Self::Int8)
     }
 }
 
@@ -69,15 +101,6 @@ impl FromStr for Precision {
         let known = [Self::F32, Self::Int8].into_iter().find(|p| p.to_string() == name);
         known.ok_or_else(|| format!("`{name}` is not a precision; choose f32 or int8"))
     }
-}
-
-/// The range of each activation that narrow arithmetic reads, by ONNX tensor name.
-#[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
-pub struct Ranges(std::collections::BTreeMap<String, String>);
-
-/// Measures activation ranges on a few dozen sets of typical inputs.
-pub fn measure_ranges(_: &ModelProto, _: &[Vec<Vec<f32>>]) -> Result<Ranges, EngineError> {
-    Ok(Ranges::default())
 }
 
 /// How to compile a graph.
@@ -105,31 +128,60 @@ pub enum Spread {
 /// A compiled graph. Many threads may run it at once.
 pub struct Engine {
     plan: Arc<TypedRunnableModel>,
-    input_shapes: Vec<Vec<usize>>,
+    inputs: Vec<Input>,
     output_shapes: Vec<Vec<usize>>,
+}
+
+struct Input {
+    name: String,
+    dims: Vec<usize>,
+    /// Regions read an input where the caller has it. If nothing else reads it, tract is handed
+    /// this tensor and no copy is made.
+    stand_in: Option<TValue>,
+}
+
+/// tract panics on some damaged graphs. This makes an error of that.
+fn guarded<T>(work: impl FnOnce() -> Result<T, EngineError>) -> Result<T, EngineError> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(EngineError::graph("its nodes do not fit together")))
 }
 
 impl Engine {
     /// Compiles a graph whose inputs are f32 tensors of fixed shape.
     pub fn compile(model: &ModelProto, options: &EngineOptions) -> Result<Self, EngineError> {
-        let build = || {
-            let mut model = tract_onnx::onnx().model_for_proto_model(model)?;
-            if !options.outputs.is_empty() {
-                model.select_outputs_by_name(&options.outputs)?;
-            }
-            model.into_optimized()?.into_runnable()
+        let kernels = kernels::available().into_iter().next().filter(|_| !options.plain);
+        guarded(|| Self::with_kernels(model, options, kernels))
+    }
+
+    fn with_kernels(
+        model: &ModelProto,
+        options: &EngineOptions,
+        kernels: Option<Arc<dyn Kernels>>,
+    ) -> Result<Self, EngineError> {
+        let graph = Graph::new(model, &options.outputs)?;
+        let inputs = graph.inputs.clone();
+        let model = if let Some(kernels) = kernels {
+            log::debug!("compiling for {} in {}", kernels.traits().name, options.precision);
+            let ranges = (options.precision == Precision::Int8).then_some(&options.ranges);
+            operator::rewrite(graph, &kernels, ranges)?
+        } else {
+            graph.to_tract(graph.nodes.iter().map(|&node| node.clone()).collect())?
         };
-        let plan = build().map_err(EngineError::graph)?;
-        let shapes = |outlets: &[_]| {
-            let shape = |&outlet| {
-                Some(plan.model().outlet_fact(outlet).ok()?.shape.as_concrete()?.to_vec())
-            };
-            let shapes: Option<Vec<_>> = outlets.iter().map(shape).collect();
-            shapes.ok_or_else(|| EngineError::graph("its shapes are not fixed"))
-        };
-        let (input_shapes, output_shapes) =
-            (shapes(&plan.model().inputs)?, shapes(&plan.model().outputs)?);
-        Ok(Self { plan, input_shapes, output_shapes })
+        let model = model.into_typed().map_err(EngineError::graph)?;
+        let output_shapes = output_shapes(&model)?;
+        let plan = model.into_optimized().and_then(IntoRunnable::into_runnable);
+        let plan = plan.map_err(EngineError::graph)?;
+
+        let model = plan.model();
+        let inputs = inputs.into_iter().zip(&model.inputs).map(|((name, dims), outlet)| {
+            let mut readers = model.outlet_successors(*outlet).iter();
+            let is_direct = readers.all(|reader| model.node(reader.node).op_is::<RegionOp>());
+            let stand_in =
+                (is_direct && !model.outputs.contains(outlet)).then(|| Tensor::zero::<f32>(&dims));
+            let stand_in = stand_in.transpose().map_err(EngineError::graph)?.map(TValue::from);
+            Ok(Input { name: name.into(), dims, stand_in })
+        });
+        Ok(Self { inputs: inputs.collect::<Result<_, _>>()?, output_shapes, plan })
     }
 
     /// Runs the graph on row-major inputs, given in the graph's order.
@@ -137,20 +189,13 @@ impl Engine {
         &self,
         inputs: &[&[f32]],
         outputs: &mut Vec<Vec<f32>>,
-        _: Spread,
+        spread: Spread,
     ) -> Result<(), EngineError> {
-        let tensors = inputs
-            .iter()
-            .zip(&self.input_shapes)
-            .map(|(data, shape)| Tensor::from_shape(shape, data).map(Into::into));
-        let tensors = tensors
-            .collect::<Result<_, _>>()
-            .map_err(|e| EngineError::Input { problem: e.to_string() })?;
-        let results = self.plan.run(tensors).map_err(EngineError::graph)?;
+        let threads = if spread == Spread::Pool { rayon::current_num_threads() } else { 1 };
+        let results = self.evaluate(inputs, threads, None)?;
         outputs.resize(results.len(), Vec::new());
         for (output, result) in outputs.iter_mut().zip(results) {
-            output.clear();
-            output.extend(result.to_plain_array_view::<f32>().map_err(EngineError::graph)?);
+            values(&result).map_err(EngineError::graph)?.clone_into(output);
         }
         Ok(())
     }
@@ -160,10 +205,91 @@ impl Engine {
         self.output_shapes.clone()
     }
 
-    /// Runs the graph on this thread, and gives the time spent in each kind of step.
+    /// Runs the graph on this thread, and gives the time spent in each kind of step, in the order
+    /// of first use. The names of tract's own operators start with `tract`.
     pub fn profile(&self, inputs: &[&[f32]]) -> Result<Vec<(String, Duration)>, EngineError> {
-        let start = Instant::now();
-        self.run(inputs, &mut Vec::new(), Spread::Serial)?;
-        Ok(vec![("tract".into(), start.elapsed())])
+        let (mut steps, mut kinds) = (Profile::new(), Profile::new());
+        self.evaluate(inputs, 1, Some(&mut steps))?;
+        for (kind, time) in steps {
+            match kinds.iter_mut().find(|(known, _)| *known == kind) {
+                Some((_, total)) => *total += time,
+                None => kinds.push((kind, time)),
+            }
+        }
+        Ok(kinds)
     }
+
+    fn check(&self, inputs: &[&[f32]]) -> Result<(), EngineError> {
+        let wrong = self
+            .inputs
+            .iter()
+            .zip(inputs)
+            .find(|(input, given)| given.len() != input.dims.iter().product::<usize>());
+        let problem = match wrong {
+            _ if inputs.len() != self.inputs.len() => {
+                format!("the graph takes {} inputs, not {}", self.inputs.len(), inputs.len())
+            }
+            Some((Input { name, dims, .. }, given)) => {
+                format!("`{name}` has the shape {dims:?}, and {} values were given", given.len())
+            }
+            None => return Ok(()),
+        };
+        Err(EngineError::Input { problem })
+    }
+
+    /// Runs tract's plan, and tells each region about threads and profiling on the way.
+    fn evaluate(
+        &self,
+        inputs: &[&[f32]],
+        threads: usize,
+        mut profile: Option<&mut Profile>,
+    ) -> Result<TVec<TValue>, EngineError> {
+        self.check(inputs)?;
+        let tensors = self.inputs.iter().zip(inputs).map(|(input, given)| {
+            let copy = || Tensor::from_shape(&input.dims, given).map(TValue::from);
+            input.stand_in.clone().map_or_else(copy, Ok)
+        });
+        let sources = &self.plan.model().inputs;
+        let run = || {
+            let tensors = tensors.collect::<TractResult<_>>()?;
+            self.plan.spawn()?.run_plan_with_eval(tensors, |context, state, node, tensors| {
+                if let Some(region) = node.op_as::<RegionOp>() {
+                    let read = |(outlet, tensor): (&OutletId, _)| {
+                        let source = sources.iter().position(|source| source == outlet);
+                        source.map_or_else(|| values(tensor), |index| Ok(inputs[index]))
+                    };
+                    let read = node.inputs.iter().zip(tensors.iter().map(|t| &**t)).map(read);
+                    let read: TVec<_> = read.collect::<TractResult<_>>()?;
+                    return region.run(&read, threads, profile.as_deref_mut());
+                }
+                let start = Instant::now();
+                let results = tract_core::plan::eval(context, state, node, tensors);
+                if let Some(profile) = profile.as_mut().filter(|_| !node.inputs.is_empty()) {
+                    profile.push((format!("tract {}", node.op.name()), start.elapsed()));
+                }
+                results
+            })
+        };
+        guarded(|| run().map_err(EngineError::graph))
+    }
+}
+
+/// The shapes of a model's outputs, once every tensor is known to be within the size limit.
+fn output_shapes(model: &TypedModel) -> Result<Vec<Vec<usize>>, EngineError> {
+    for node in model.nodes() {
+        let mut shapes = node.outputs.iter().filter_map(|output| output.fact.shape.as_concrete());
+        if !shapes.all(graph::is_within_limit) {
+            let problem = format!("`{}` has more than {} values", node.name, graph::MAX_VALUES);
+            return Err(EngineError::graph(problem));
+        }
+    }
+    let shape = |&outlet: &OutletId| {
+        let fact = model.outlet_fact(outlet).ok().filter(|fact| fact.datum_type == DatumType::F32);
+        let dims = fact.and_then(|fact| fact.shape.as_concrete()).map(<[usize]>::to_vec);
+        let name = &model.node(outlet.node).name;
+        dims.ok_or_else(|| {
+            EngineError::graph(format!("its output `{name}` must be f32, of a fixed size"))
+        })
+    };
+    model.outputs.iter().map(shape).collect()
 }

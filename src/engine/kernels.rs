@@ -1,0 +1,271 @@
+//! The inner loops. Each is written once over the SIMD width, and [`Kernels`] picks the
+//! instruction set at run time.
+//!
+//! Images are *packed*: pixel after pixel, each with its channels padded to whole vectors.
+//! Kernels write through `Cell`s, so that several threads can fill parts of one image. They check
+//! their bounds, and a value never depends on how the work around it was divided.
+
+/// Repeats a block for each index below a constant of at most 8, so that the arrays which it
+/// indexes stay in registers.
+macro_rules! unroll {
+    ($index:ident < $count:expr, $body:block) => {
+        unroll!($index < $count, [0 1 2 3 4 5 6 7], $body)
+    };
+    ($index:ident < $count:expr, [$($value:literal)*], $body:block) => {{
+        $(if const { $count > $value } {
+            let $index: usize = $value;
+            $body
+        })*
+    }};
+}
+
+mod activation;
+mod depthwise;
+mod isa;
+mod product;
+mod vector;
+mod winograd;
+
+use std::cell::Cell;
+
+use fearless_simd::prelude::*;
+
+pub use activation::Activation;
+pub use depthwise::DepthwiseRows;
+use isa::Isa;
+pub use isa::available;
+pub use product::{Product, Scales, Taps};
+pub use vector::{Lrn, Patch, ROUNDER};
+pub use winograd::{Tile, transform_filter};
+
+/// Memory that a kernel writes.
+pub type Cells = [Cell<f32>];
+
+/// Lets a kernel write to memory that the caller owns.
+pub fn cells(memory: &mut [f32]) -> &Cells {
+    Cell::from_mut(memory).as_slice_of_cells()
+}
+
+/// Copies `source` to the start of `target`.
+pub fn copy(source: &[f32], target: &Cells) {
+    target[..source.len()].iter().zip(source).for_each(|(cell, &value)| cell.set(value));
+}
+
+/// The most vectors of channels that a [`Target`] may hold.
+const MAX_VECTORS: usize = 3;
+
+/// A few vectors of channels at each of some pixels: vector `v` of pixel `i` starts at
+/// `pixels[i] + v * stride`.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub cells: &'a Cells,
+    pub pixels: &'a [u32],
+    pub vectors: usize,
+    pub stride: usize,
+}
+
+/// What the planner needs to know about an instruction set.
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    pub name: &'static str,
+    /// The f32 values in a vector.
+    pub lanes: usize,
+    /// The widest [`Target`] of an f32 product, in vectors.
+    pub panel: usize,
+    /// The form of 8-bit products, where the CPU has them.
+    pub bytes: Option<ByteForm>,
+}
+
+/// How an instruction set wants the activations of an 8-bit product.
+#[derive(Clone, Copy, Debug)]
+pub struct ByteForm {
+    /// The largest magnitude.
+    pub limit: i32,
+    /// What is added to each, for instructions that take them unsigned.
+    pub zero: i32,
+    /// The widest [`Target`], in vectors.
+    pub panel: usize,
+}
+
+/// The kernels for one instruction set.
+pub trait Kernels: Send + Sync {
+    fn traits(&self) -> Traits;
+
+    /// A matrix product with its bias, residual and activation.
+    fn product(&self, product: &Product, target: Target);
+
+    /// Some rows of a depthwise convolution.
+    fn depthwise(&self, rows: &DepthwiseRows, target: Target);
+
+    /// Applies an activation in place.
+    fn activate(&self, activation: Activation, target: Target);
+
+    /// Rounds `x * gain + offset` to bytes, four to a word, with a scale of its own for each pixel.
+    fn quantize(&self, x: &[f32], affine: [&[f32]; 2], words: &mut [f32], scales: &mut [f32]);
+
+    /// Copies to the target from pixels that are `pitch` apart.
+    fn scatter(&self, x: &[f32], pitch: usize, target: Target);
+
+    /// `out = x * gains`, where `gains` repeats.
+    fn multiply(&self, x: &[f32], gains: &[f32], out: &Cells);
+
+    /// `out = x + y`.
+    fn add(&self, x: &[f32], y: &[f32], out: &Cells);
+
+    /// The maximum of each channel over a patch, or with a `factor`, its sum times that.
+    fn pool(&self, patch: Patch, factor: Option<f32>, out: &Cells);
+
+    /// Normalises the pixel at `x[(size - 1) / 2..]`, which has zeros on both sides.
+    fn lrn(&self, lrn: Lrn, x: &[f32], out: &Cells);
+
+    /// Takes signed square roots in place, and returns the sum of their squares.
+    fn signed_root(&self, values: &Cells) -> f32;
+
+    /// `out[n] = bias[n] + dot(row n of weights, x)`.
+    fn dense(&self, x: &[f32], weights: &[f32], bias: &[f32], out: &Cells);
+
+    /// Takes a square of `side` pixels, 4 or 6, to Winograd's domain.
+    fn winograd_input(&self, side: usize, pixels: &[&[f32]; 36], out: &mut [f32]);
+
+    /// Brings a tile back from Winograd's domain, into the pixels of `target`.
+    fn winograd_output(&self, tile: &Tile, target: Target);
+}
+
+/// [`Kernels`] on the instruction set `S`.
+struct Compiled<S> {
+    simd: S,
+    traits: Traits,
+}
+
+/// Compiles an expression with the instructions of `simd` enabled.
+macro_rules! vectorized {
+    ($simd:expr, $body:expr) => {
+        $simd.vectorize(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+use vectorized;
+
+impl<S: Isa> Kernels for Compiled<S> {
+    fn traits(&self) -> Traits {
+        self.traits
+    }
+
+    fn product(&self, product: &Product, target: Target) {
+        assert!(product.scales.is_none() || self.traits.bytes.is_some());
+        product::run(self.simd, product, target);
+    }
+
+    fn depthwise(&self, rows: &DepthwiseRows, target: Target) {
+        depthwise::run(self.simd, rows, target);
+    }
+
+    fn activate(&self, activation: Activation, target: Target) {
+        activation::run(self.simd, activation, target, None);
+    }
+
+    fn quantize(&self, x: &[f32], affine: [&[f32]; 2], words: &mut [f32], scales: &mut [f32]) {
+        vectorized!(self.simd, vector::quantize(self.simd, x, affine, words, scales));
+    }
+
+    fn scatter(&self, x: &[f32], pitch: usize, target: Target) {
+        vectorized!(self.simd, vector::scatter(self.simd, x, pitch, target));
+    }
+
+    fn multiply(&self, x: &[f32], gains: &[f32], out: &Cells) {
+        vectorized!(self.simd, vector::multiply(self.simd, x, gains, out));
+    }
+
+    fn add(&self, x: &[f32], y: &[f32], out: &Cells) {
+        vectorized!(self.simd, vector::add(self.simd, x, y, out));
+    }
+
+    fn pool(&self, patch: Patch, factor: Option<f32>, out: &Cells) {
+        vectorized!(self.simd, vector::pool(self.simd, patch, factor, out));
+    }
+
+    fn lrn(&self, lrn: Lrn, x: &[f32], out: &Cells) {
+        vectorized!(self.simd, vector::lrn(self.simd, lrn, x, out));
+    }
+
+    fn signed_root(&self, values: &Cells) -> f32 {
+        vectorized!(self.simd, vector::signed_root(self.simd, values))
+    }
+
+    fn dense(&self, x: &[f32], weights: &[f32], bias: &[f32], out: &Cells) {
+        vectorized!(self.simd, vector::dense(self.simd, x, weights, bias, out));
+    }
+
+    fn winograd_input(&self, side: usize, pixels: &[&[f32]; 36], out: &mut [f32]) {
+        match side {
+            4 => vectorized!(self.simd, winograd::input::<S, 4>(self.simd, pixels, out)),
+            _ => vectorized!(self.simd, winograd::input::<S, 6>(self.simd, pixels, out)),
+        }
+    }
+
+    fn winograd_output(&self, tile: &Tile, target: Target) {
+        match tile.side {
+            4 => vectorized!(self.simd, winograd::output::<S, 4>(self.simd, tile, target)),
+            _ => vectorized!(self.simd, winograd::output::<S, 6>(self.simd, tile, target)),
+        }
+        if tile.activation.needs_pass() {
+            self.activate(tile.activation, target);
+        }
+    }
+}
+
+/// A vector of f32.
+type Floats<S> = <S as Simd>::f32s;
+
+const fn lanes<S: Simd>() -> usize {
+    Floats::<S>::LEN
+}
+
+#[inline(always)]
+fn splat<S: Simd>(simd: S, value: f32) -> Floats<S> {
+    Floats::<S>::splat(simd, value)
+}
+
+/// # Safety
+/// A vector's worth of values at `source` must be readable.
+#[inline(always)]
+unsafe fn load<S: Simd>(simd: S, source: *const f32) -> Floats<S> {
+    // SAFETY: the caller's promise.
+    Floats::<S>::from_slice(simd, unsafe { std::slice::from_raw_parts(source, lanes::<S>()) })
+}
+
+/// # Safety
+/// A vector's worth of values at `target` must be writable.
+#[inline(always)]
+unsafe fn store<S: Simd>(value: Floats<S>, target: *mut f32) {
+    // SAFETY: the caller's promise.
+    value.store_slice(unsafe { std::slice::from_raw_parts_mut(target, lanes::<S>()) });
+}
+
+/// The address of `length` cells, which may be read and written through it.
+#[inline(always)]
+fn address(cells: &Cells, start: usize, length: usize) -> *mut f32 {
+    cells[start..start + length].as_ptr().cast::<f32>().cast_mut()
+}
+
+#[inline(always)]
+fn get<S: Simd>(simd: S, values: &[f32], start: usize) -> Floats<S> {
+    Floats::<S>::from_slice(simd, &values[start..start + lanes::<S>()])
+}
+
+#[inline(always)]
+fn put<S: Simd>(value: Floats<S>, cells: &Cells, start: usize) {
+    // SAFETY: `address` checks the bounds.
+    unsafe { store::<S>(value, address(cells, start, lanes::<S>())) }
+}
+
+impl Target<'_> {
+    /// The values from the start of a pixel to the end of its last vector.
+    #[inline(always)]
+    fn reach<S: Simd>(&self) -> usize {
+        assert!((1..=MAX_VECTORS).contains(&self.vectors) && self.stride <= u32::MAX as usize);
+        (self.vectors - 1) * self.stride + lanes::<S>()
+    }
+}

@@ -1,0 +1,206 @@
+//! Weights in the order that the kernels read them, in f32 or rounded to bytes.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
+
+use super::super::kernels::{Activation, ByteForm, Traits};
+use super::super::{EngineError, Ranges, layer, ranges};
+
+/// Zeroed values that start on a cache line.
+pub struct Aligned {
+    memory: Vec<f32>,
+    range: Range<usize>,
+}
+
+impl Aligned {
+    pub fn zeros(length: usize) -> Self {
+        let memory = vec![0.0f32; length + 15];
+        let start = memory.as_ptr().addr().wrapping_neg() % 64 / 4;
+        Self { memory, range: start..start + length }
+    }
+
+    /// A copy of some values, with zeros after them up to a multiple of `lanes`.
+    pub fn padded(values: impl ExactSizeIterator<Item = f32>, lanes: usize) -> Self {
+        let mut padded = Self::zeros(values.len().next_multiple_of(lanes));
+        padded.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+        padded
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &self.memory[self.range.clone()]
+    }
+}
+
+impl DerefMut for Aligned {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut self.memory[self.range.clone()]
+    }
+}
+
+/// Splits `channels` as evenly as can be into runs of at most `widest` vectors.
+pub fn panel_spans(channels: usize, lanes: usize, widest: usize) -> Vec<Range<usize>> {
+    let vectors = channels.div_ceil(lanes);
+    let count = vectors.div_ceil(widest);
+    let spans = (0..count).map(|panel| super::share(vectors, panel, count));
+    spans.map(|span| span.start * lanes..span.end * lanes).collect()
+}
+
+/// The right matrix of a product, with a column for each output channel, cut into panels of a few
+/// vectors. Each panel is stored row by row.
+pub struct Panels {
+    pub spans: Vec<Range<usize>>,
+    depth: usize,
+    values: Aligned,
+}
+
+impl Panels {
+    /// `fill` writes the column of one output channel.
+    pub fn new(
+        [depth, channels]: [usize; 2],
+        lanes: usize,
+        widest: usize,
+        mut fill: impl FnMut(usize, &mut [f32]),
+    ) -> Self {
+        let spans = panel_spans(channels, lanes, widest);
+        let mut values = Aligned::zeros(depth * channels.next_multiple_of(lanes));
+        // Four columns at a time, so that each store is of a short vector.
+        let mut columns = [(); 4].map(|()| vec![0.0; depth]);
+        for span in &spans {
+            let panel = &mut values[span.start * depth..span.end * depth];
+            for first in span.clone().step_by(4) {
+                for (channel, column) in (first..).zip(&mut columns) {
+                    if channel < channels { fill(channel, column) } else { column.fill(0.0) }
+                }
+                let [a, b, c, d] = &columns;
+                let fours = a.iter().zip(b).zip(c).zip(d);
+                for (row, (((a, b), c), d)) in panel.chunks_exact_mut(span.len()).zip(fours) {
+                    row[first - span.start..][..4].copy_from_slice(&[*a, *b, *c, *d]);
+                }
+            }
+        }
+        Self { spans, depth, values }
+    }
+
+    pub fn panel(&self, span: &Range<usize>) -> &[f32] {
+        &self.values[span.start * self.depth..span.end * self.depth]
+    }
+}
+
+/// What goes with panels of bytes.
+pub struct Rounding {
+    /// Each input channel is multiplied by its gain, and gets its offset, before it is rounded.
+    pub gains: Aligned,
+    pub offsets: Aligned,
+    /// The value of one step of each output channel's weights.
+    pub scales: Aligned,
+    /// The bits of the integers that undo the zero point of the activations.
+    pub starts: Aligned,
+}
+
+/// How far a channel's spread is taken out of its activations, and not left for them to carry.
+/// Rounding harms weights more than activations, which have a scale for each pixel.
+const BALANCE: f32 = 0.4;
+
+/// Rounds a pointwise convolution's weights to bytes, and gives its new bias.
+///
+/// Each input channel is centred, which keeps the weights' rounding errors from adding up to a
+/// bias, and scaled so that its activations and its weights share the error.
+pub fn round_to_bytes(
+    conv: &layer::Conv,
+    ranges: &[ranges::Range],
+    lanes: usize,
+    form: ByteForm,
+    widest: usize,
+) -> (Panels, Rounding, Aligned) {
+    let (inputs, outputs) = (conv.window.input.channels, conv.window.output.channels);
+    let mut squares = vec![0.0f32; inputs];
+    for row in conv.weights.chunks_exact(inputs) {
+        squares.iter_mut().zip(row).for_each(|(sum, weight)| *sum += weight * weight);
+    }
+    let least_square = 1e-12 * squares.iter().fold(1e-20, |a, &b| b.max(a));
+    let least_spread = 1e-3 * ranges.iter().fold(0.0, |a, range| range.spread.max(a));
+    let steps = ranges.iter().zip(squares).map(|(range, square)| {
+        let norm = square.max(least_square).sqrt();
+        range.spread.max(least_spread).powf(BALANCE) / norm.powf(1.0 - BALANCE)
+    });
+    let steps: Vec<f32> = steps.collect();
+    let means: Vec<f32> = ranges.iter().map(|range| range.mean).collect();
+
+    let padded = || Aligned::zeros(outputs.next_multiple_of(lanes));
+    let (mut scales, mut starts, mut bias) = (padded(), padded(), padded());
+    let panels = Panels::new([inputs.div_ceil(4), outputs], lanes, widest, |output, words| {
+        let row = &conv.weights[output * inputs..][..inputs];
+        let scaled = row.iter().zip(&steps).map(|(weight, step)| weight * step);
+        // The bits of magnitudes are ordered as they are, and integer maxima vectorise.
+        let largest = scaled.clone().fold(0, |largest, x| x.abs().to_bits().max(largest));
+        scales[output] = f32::from_bits(largest).max(1e-30) / 127.0;
+        let (inverse, mut total) = (1.0 / scales[output], 0);
+        for (byte, weight) in bytemuck::cast_slice_mut(words).iter_mut().zip(scaled) {
+            *byte = (weight * inverse + super::super::kernels::ROUNDER).to_bits() as i8;
+            total = i32::from(*byte).wrapping_add(total);
+        }
+        starts[output] = f32::from_bits(total.wrapping_mul(-form.zero).cast_unsigned());
+        bias[output] = conv.bias[output] + dot(row, &means);
+    });
+    let gains = Aligned::padded(steps.iter().map(|step| 1.0 / step), lanes);
+    let offsets = Aligned::padded(steps.iter().zip(means).map(|(step, mean)| -mean / step), lanes);
+    (panels, Rounding { gains, offsets, scales, starts }, bias)
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    ndarray::aview1(a).dot(&ndarray::aview1(b))
+}
+
+/// What building a step needs: the instruction set, the precision, and the weights packed so far.
+pub struct Packer<'a> {
+    pub traits: Traits,
+    ranges: Option<&'a Ranges>,
+    packed: HashMap<(*const f32, String), Arc<dyn Any + Send + Sync>>,
+}
+
+impl<'a> Packer<'a> {
+    /// With ranges it packs for 8-bit products, if the instruction set has them.
+    pub fn new(traits: Traits, ranges: Option<&'a Ranges>) -> Self {
+        Self { traits, ranges: ranges.filter(|_| traits.bytes.is_some()), packed: HashMap::new() }
+    }
+
+    /// The form and the input's ranges, if this convolution is to run on bytes.
+    pub fn bytes(
+        &self,
+        conv: &layer::Conv,
+    ) -> Result<Option<(ByteForm, Vec<ranges::Range>)>, EngineError> {
+        let (Some(form), Some(ranges), true) = (self.traits.bytes, self.ranges, conv.takes_bytes())
+        else {
+            return Ok(None);
+        };
+        Ok(Some((form, ranges.of(conv.source, conv.window.input.channels)?)))
+    }
+
+    /// The activation that stands for this one at the chosen precision.
+    pub fn activation(&self, activation: Activation) -> Activation {
+        let is_coarse = activation == Activation::Silu && self.ranges.is_some();
+        if is_coarse { Activation::CoarseSilu } else { activation }
+    }
+
+    /// Packs weights once, however many layers read them from the file in the same `form`.
+    pub fn shared<T: Any + Send + Sync>(
+        &mut self,
+        conv: &layer::Conv,
+        form: String,
+        pack: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let Cow::Borrowed(weights) = conv.weights else { return Arc::new(pack()) };
+        let key = (weights.as_ptr(), form);
+        let found = self.packed.get(&key).and_then(|packed| packed.clone().downcast().ok());
+        let packed = found.unwrap_or_else(|| Arc::new(pack()));
+        self.packed.insert(key, packed.clone());
+        packed
+    }
+}
