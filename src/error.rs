@@ -55,6 +55,10 @@ pub enum Error {
     )]
     Download { url: String, problem: String, cache: PathBuf },
 
+    /// A model's graph cannot be compiled or run.
+    #[error("model {name}: {cause}")]
+    Engine { name: String, cause: crate::engine::EngineError },
+
     /// A head cannot be fitted to the samples given.
     #[error("cannot fit a head: {problem}")]
     Fit { problem: String },
@@ -84,6 +88,11 @@ impl Error {
 
     pub(crate) fn model(name: &str, problem: impl Display) -> Self {
         Self::Model { name: name.into(), problem: problem.to_string() }
+    }
+
+    /// For `map_err`: a failure of the model `name` in the engine.
+    pub(crate) fn engine(name: &str) -> impl FnOnce(crate::engine::EngineError) -> Self {
+        move |cause| Self::Engine { name: name.into(), cause }
     }
 
     pub(crate) fn fit(problem: impl Display) -> Self {

@@ -2,9 +2,12 @@
 
 mod calibration;
 mod image;
+mod subject;
 
 pub use calibration::{Calibration, Camera, DepthScale, Intrinsics};
 pub use image::{ColorImage, DepthImage, Image, MAX_SIDE, Mask, Rect, Rgb};
+pub use subject::Subject;
+pub(crate) use subject::median_depth;
 
 use crate::{Error, Result};
 
@@ -50,6 +53,19 @@ impl Frame {
     /// The whole frame as a box.
     pub fn bounds(&self) -> Rect {
         self.color.bounds()
+    }
+
+    /// The part inside `rect`, with the principal point moved to match.
+    pub fn crop(&self, rect: Rect) -> Result<Self> {
+        let (Some(color), Some(depth)) = (self.color.crop(rect), self.depth.crop(rect)) else {
+            return Err(Error::Frame { problem: "the box is outside it".into() });
+        };
+        let mut calibration = self.calibration;
+        if let Some(intrinsics) = &mut calibration.intrinsics {
+            intrinsics.cx -= rect.x0 as f32;
+            intrinsics.cy -= rect.y0 as f32;
+        }
+        Ok(Self { color, depth, calibration, name: self.name.clone(), stamp_ns: self.stamp_ns })
     }
 
     /// The full calibration, or an error saying that `work` needs it and which flags give it.

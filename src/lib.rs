@@ -1,9 +1,49 @@
 //! RGB-D scene and object recognition for robots.
+//!
+//! Open a source, load what names things, and loop over the results:
+//!
+//! ```
+//! use fathom::{Classifier, Objects, Pipeline, source};
+//!
+//! let frames = source::open("sim", Default::default())?;
+//! let pipeline = Pipeline::new(Some(Classifier::scenes("scene")?), Objects::Find)?;
+//! for result in pipeline.run(frames).take(2) {
+//!     let result = result?;
+//!     println!("{:?}", result.scene);
+//!     for object in &result.objects {
+//!         println!("{:?} at {:?}", object.prediction.label, object.found.position_m);
+//!     }
+//!     assert!(!result.objects.is_empty());
+//! }
+//! # Ok::<(), fathom::Error>(())
+//! ```
+//!
+//! `Objects::Name(Classifier::objects("my-folder")?)` names the objects as well. Work is spread
+//! over the current `rayon` pool.
 
+mod bilinear;
+mod classify;
+pub mod dataset;
+pub mod diagnose;
 pub mod engine;
 mod error;
+pub mod files;
 pub mod frame;
 pub mod geometry;
+pub mod learn;
+mod loaded;
+mod method;
+pub mod model;
+pub mod output;
+mod prepare;
+mod progress;
+pub mod runtime;
 pub mod source;
 
 pub use error::{Error, Result};
+pub use frame::Frame;
+pub use learn::Classifier;
+pub use loaded::{Model, ModelOptions, Prediction};
+pub use method::Answer;
+pub use progress::Progress;
+pub use runtime::{Objects, Pipeline, Recognition};

@@ -156,6 +156,16 @@ impl Rect {
         self.width().saturating_mul(self.height())
     }
 
+    /// The box with `margin` more pixels on each side, as far as `bounds` allows.
+    pub fn grown(self, margin: usize, bounds: Self) -> Self {
+        Self {
+            x0: self.x0.saturating_sub(margin).max(bounds.x0),
+            y0: self.y0.saturating_sub(margin).max(bounds.y0),
+            x1: self.x1.saturating_add(margin).min(bounds.x1),
+            y1: self.y1.saturating_add(margin).min(bounds.y1),
+        }
+    }
+
     /// The pixels in both boxes, if there are any.
     pub fn intersection(self, other: Self) -> Option<Self> {
         let (x0, y0) = (self.x0.max(other.x0), self.y0.max(other.y0));

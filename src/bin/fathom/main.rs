@@ -1,1 +1,75 @@
-fn main() {}
+//! The `fathom` command.
+
+mod bench;
+mod config;
+mod console;
+mod demo;
+mod eval;
+mod fit;
+mod inspect;
+mod models;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use config::{Settings, Shared};
+
+/// Whatever stops a command.
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// RGB-D scene and object recognition for robots
+#[derive(Parser)]
+#[command(name = "fathom", version, after_help = "Start with: fathom demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Demo),
+    Run(run::Run),
+    Fit(fit::Fit),
+    Eval(eval::Eval),
+    Import(models::Import),
+    Export(models::Export),
+    Inspect(inspect::Inspect),
+    Bench(bench::Bench),
+}
+
+impl Cli {
+    fn execute(self) -> Result<(), Failure> {
+        let settings = Settings::new(self.shared)?;
+        let threads = settings.threads.map_or(0, usize::from);
+        // The command runs inside the pool, so `--threads N` is N busy threads and no more.
+        rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
+        match self.command {
+            Command::Demo(command) => command.execute(&settings),
+            Command::Run(command) => command.execute(&settings),
+            Command::Fit(command) => command.execute(&settings),
+            Command::Eval(command) => command.execute(&settings),
+            Command::Import(command) => command.execute(),
+            Command::Export(command) => command.execute(),
+            Command::Inspect(command) => command.execute(&settings),
+            Command::Bench(command) => command.execute(&settings),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    console::start_logging();
+    match cli.execute() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) if console::is_closed_pipe(&failure) => ExitCode::SUCCESS,
+        Err(failure) => {
+            console::report(&failure);
+            let wrong_call = matches!(failure.downcast_ref(), Some(fathom::Error::Setting { .. }));
+            ExitCode::from(if wrong_call { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! A compiled graph behind its preprocessing. Imported classifiers run through this too.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tract_onnx::pb::ModelProto;
+
+use crate::engine::{Engine, EngineOptions, Spread};
+use crate::frame::Subject;
+use crate::method::{Answer, Method};
+use crate::model::{EMBEDDING, InputSpec, SCORES};
+use crate::prepare::Prepared;
+use crate::{Error, Result};
+
+pub(crate) struct Network {
+    name: String,
+    input: InputSpec,
+    outputs: Vec<String>,
+    pub engine: Engine,
+    /// As many as have ever been in use at once.
+    idle: Mutex<Vec<Prepared>>,
+}
+
+impl Network {
+    pub fn new(
+        name: &str,
+        onnx: &ModelProto,
+        input: &InputSpec,
+        options: &EngineOptions,
+    ) -> Result<Self> {
+        let engine = Engine::compile(onnx, options).map_err(Error::engine(name))?;
+        let (name, input, outputs) = (name.into(), input.clone(), options.outputs.clone());
+        Ok(Self { name, input, outputs, engine, idle: Mutex::default() })
+    }
+
+    /// The outputs that were asked for.
+    pub fn run_inputs(&self, inputs: &[&[f32]], spread: Spread) -> Result<Vec<Vec<f32>>> {
+        let mut outputs = Vec::new();
+        self.engine.run(inputs, &mut outputs, spread).map_err(Error::engine(&self.name))?;
+        Ok(outputs)
+    }
+
+    /// Calls `work` with the subject's inputs, unless they are dead.
+    pub fn with_inputs<T>(
+        &self,
+        subject: &Subject,
+        spread: Spread,
+        work: impl FnOnce(&[&[f32]]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut prepared = idle().pop().unwrap_or_default();
+        let alive = prepared.fill(&self.input, subject, spread)?;
+        let result = alive.then(|| work(&prepared.inputs(&self.input))).transpose();
+        idle().push(prepared);
+        result
+    }
+}
+
+impl Method for Network {
+    fn answer(&self, subject: &Subject, spread: Spread) -> Result<Option<Answer>> {
+        self.with_inputs(subject, spread, |inputs| {
+            let start = Instant::now();
+            let mut outputs = self.run_inputs(inputs, spread)?;
+            let network_time = start.elapsed();
+            let mut take = |name: &str| {
+                let place = self.outputs.iter().position(|output| output == name);
+                place.map(|place| std::mem::take(&mut outputs[place])).unwrap_or_default()
+            };
+            Ok(Answer { scores: take(SCORES), embedding: take(EMBEDDING), network_time })
+        })
+    }
+
+    fn profile(&self, subject: &Subject) -> Result<Vec<(String, Duration)>> {
+        let start = Instant::now();
+        let steps = self.with_inputs(subject, Spread::Serial, |inputs| {
+            let mut steps = vec![("preprocessing".into(), start.elapsed())];
+            steps.extend(self.engine.profile(inputs).map_err(Error::engine(&self.name))?);
+            Ok(steps)
+        });
+        Ok(steps?.unwrap_or_default())
+    }
+}

@@ -1,0 +1,67 @@
+//! `fathom bench`.
+
+use clap::Args;
+use fathom::{Model, diagnose, source};
+
+use crate::Failure;
+use crate::config::Settings;
+use crate::console::print;
+
+const RUNS: usize = 200;
+/// At most this many frames of a source are held in memory.
+const HELD_FRAMES: usize = 16;
+
+/// Time a model, from a frame in memory to its label
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  fathom bench scene --threads 2 --json\n  fathom bench object --profile"
+)]
+pub struct Bench {
+    /// A built-in model or a model file
+    #[arg(default_value = "scene")]
+    model: String,
+    /// Time the first frames of this source [default: simulated ones of 640x480]
+    #[arg(long)]
+    source: Option<String>,
+    /// Show where a frame's time goes, on one thread
+    #[arg(long)]
+    profile: bool,
+}
+
+impl Bench {
+    pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let model = Model::load(&self.model, &settings.model_options())?;
+        let frames = match &self.source {
+            Some(name) => {
+                let mut source = source::open(name, settings.calibration)?;
+                let frames = std::iter::from_fn(|| source.next_frame().transpose());
+                frames.take(HELD_FRAMES).collect::<Result<_, _>>()?
+            }
+            None => diagnose::bench_frames(),
+        };
+        let runs = settings.frames.unwrap_or(RUNS);
+        let timing = diagnose::bench(&model, &frames, runs)?;
+        let steps = diagnose::profile(&model, &frames, if self.profile { runs } else { 0 })?;
+        if settings.json {
+            let mut report = serde_json::to_value(&timing)?;
+            if self.profile {
+                report["profile_ms"] = steps.into_iter().collect();
+            }
+            return Ok(print(report)?);
+        }
+        print(format_args!(
+            "frame {:.2} ms (99th percentile {:.2}), network {:.2} ms; {}, {} threads, median of {} frames",
+            timing.frame_ms,
+            timing.frame_p99_ms,
+            timing.network_ms,
+            timing.precision,
+            timing.threads,
+            timing.frames
+        ))?;
+        let total: f64 = steps.iter().map(|(_, ms)| ms).sum();
+        for (step, ms) in steps {
+            print(format_args!("{ms:8.3} ms {:5.1}%  {step}", 100.0 * ms / total))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! The flags that every command takes, and the configuration file behind them.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use fathom::ModelOptions;
+use fathom::dataset::Dataset;
+use fathom::engine::Precision;
+use fathom::frame::{Calibration, DepthScale, Intrinsics};
+use fathom::geometry::FinderSettings;
+use fathom::learn::ClassifierOptions;
+use serde::Deserialize;
+
+use crate::Failure;
+
+const MAX_THREADS: u16 = 1024;
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// Print JSON, one line a result
+    #[arg(long, global = true)]
+    json: bool,
+    /// Threads to use [default: one a core]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_THREADS)))]
+    threads: Option<u16>,
+    /// Stop after so many frames
+    #[arg(long, global = true, value_name = "N")]
+    frames: Option<usize>,
+    /// Answer each frame alone, in full
+    #[arg(long, global = true)]
+    no_track: bool,
+    /// The colour camera, in pixels
+    #[arg(long, global = true, value_name = "FX,FY,CX,CY")]
+    intrinsics: Option<Intrinsics>,
+    /// Depth units in a metre: 1000 for millimetres
+    #[arg(long, global = true, value_name = "UNITS_PER_METRE")]
+    depth_scale: Option<DepthScale>,
+    /// The network's arithmetic: f32 or int8 [default: the fastest that holds its accuracy]
+    #[arg(long, global = true, value_name = "NAME")]
+    precision: Option<Precision>,
+    /// The model that a folder's classes are fitted on [default: object; scene for places]
+    #[arg(long, global = true, value_name = "MODEL")]
+    embedding: Option<String>,
+    /// Read settings from a file; flags take its place
+    #[arg(long, global = true, value_name = "FILE.toml")]
+    config: Option<PathBuf>,
+}
+
+/// The configuration file, with the flags laid over it.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    #[serde(skip)]
+    pub json: bool,
+    #[serde(skip)]
+    pub frames: Option<usize>,
+    #[serde(skip)]
+    pub calibration: Calibration,
+    pub threads: Option<u16>,
+    pub track: Option<bool>,
+    pub scene: Option<String>,
+    pub objects: Option<String>,
+    pub finder: FinderSettings,
+    precision: Option<Precision>,
+    embedding: Option<String>,
+    intrinsics: Option<[f32; 4]>,
+    depth_scale: Option<f32>,
+}
+
+impl Settings {
+    pub fn new(flags: Shared) -> Result<Self, Failure> {
+        let file = flags.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
+        let flagged = Calibration { intrinsics: flags.intrinsics, depth_scale: flags.depth_scale };
+        Ok(Self {
+            json: flags.json,
+            frames: flags.frames,
+            calibration: flagged.or(file.calibration),
+            threads: flags.threads.or(file.threads),
+            track: if flags.no_track { Some(false) } else { file.track },
+            precision: flags.precision.or(file.precision),
+            embedding: flags.embedding.or(file.embedding),
+            ..file
+        })
+    }
+
+    fn read(path: &Path) -> Result<Self, Failure> {
+        let text = fathom::files::read_text(path)?;
+        let parse = || -> Result<Self, Failure> {
+            let mut settings: Self = toml::from_str(&text)?;
+            if settings.threads.is_some_and(|threads| !(1..=MAX_THREADS).contains(&threads)) {
+                return Err(format!("threads must be 1 to {MAX_THREADS}").into());
+            }
+            let intrinsics =
+                settings.intrinsics.map(|[fx, fy, cx, cy]| Intrinsics::new(fx, fy, cx, cy));
+            settings.calibration.intrinsics = intrinsics.transpose()?;
+            settings.calibration.depth_scale =
+                settings.depth_scale.map(DepthScale::new).transpose()?;
+            Ok(settings)
+        };
+        let mut settings = parse().map_err(|error| format!("{}: {error}", path.display()))?;
+        for name in [&mut settings.scene, &mut settings.objects, &mut settings.embedding]
+            .into_iter()
+            .flatten()
+        {
+            let beside = path.with_file_name("").join(&*name);
+            let reserved = *name == "none" || fathom::model::is_built_in(name);
+            if !reserved {
+                *name = beside.to_string_lossy().into();
+            }
+        }
+        Ok(settings)
+    }
+
+    pub fn model_options(&self) -> ModelOptions {
+        let mut options = ModelOptions::default();
+        options.precision = self.precision;
+        options
+    }
+
+    pub fn classifier_options(&self) -> ClassifierOptions {
+        let mut options = ClassifierOptions::default();
+        options.model = self.model_options();
+        options.embedding.clone_from(&self.embedding);
+        options.calibration = self.calibration;
+        options
+    }
+
+    /// Opens a data set, with the flags' calibration in place of its own.
+    pub fn dataset(&self, path: &Path) -> fathom::Result<Dataset> {
+        Ok(Dataset { calibration: self.calibration, ..Dataset::open(path)? })
+    }
+}

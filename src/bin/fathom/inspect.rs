@@ -1,0 +1,103 @@
+//! `fathom inspect`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use clap::Args;
+use fathom::Model;
+use fathom::model::{ModelFile, is_built_in};
+use fathom::output::plain;
+use serde_json::{Value, json};
+
+use crate::Failure;
+use crate::config::Settings;
+use crate::console::print;
+
+/// Describe a model or a data set
+#[derive(Args)]
+#[command(after_help = "Examples:\n  fathom inspect scene\n  fathom inspect rooms/ --json")]
+pub struct Inspect {
+    /// A built-in model, a model file, or a data set's folder
+    name: String,
+}
+
+/// Named facts, in the order in which a person reads them.
+type Facts = Vec<(&'static str, Value)>;
+
+impl Inspect {
+    pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let path = Path::new(&self.name);
+        let is_dataset = !is_built_in(&self.name) && path.is_dir();
+        let facts =
+            if is_dataset { dataset(path, settings)? } else { model(&self.name, settings)? };
+        if settings.json {
+            return Ok(print(facts.into_iter().collect::<Value>())?);
+        }
+        for (name, value) in facts {
+            print(format_args!("{:20} {}", name.replace('_', " "), plain(&readable(&value))))?;
+        }
+        Ok(())
+    }
+}
+
+fn model(name: &str, settings: &Settings) -> Result<Facts, Failure> {
+    let file = ModelFile::open(name)?;
+    let precision = Model::new(&file, &settings.model_options())?.precision();
+    // Through text, so that an f32 keeps its short decimal form.
+    let mut metadata: Value = serde_json::from_str(&serde_json::to_string(&file.metadata)?)?;
+    let stored = [
+        "format",
+        "method",
+        "labels",
+        "input",
+        "branches",
+        "rejection_threshold",
+        "origin",
+        "licence",
+    ];
+    let mut facts = vec![("model", json!(name))];
+    facts.extend(stored.map(|field| (field, metadata[field].take())));
+    facts.extend([
+        ("parameters", json!(file.parameters())),
+        ("checksum", json!(file.checksum())),
+        ("precision", json!(precision)),
+        ("known_answer", json!("passed")),
+    ]);
+    Ok(facts)
+}
+
+fn dataset(path: &Path, settings: &Settings) -> Result<Facts, Failure> {
+    let samples = settings.dataset(path)?.samples;
+    let (mut labels, mut splits) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
+    for sample in &samples {
+        *labels.entry(&sample.label).or_default() += 1;
+        sample
+            .split
+            .iter()
+            .for_each(|split| *splits.entry(format!("{split:?}").to_lowercase()).or_default() += 1);
+    }
+    let groups: std::collections::HashSet<_> =
+        samples.iter().filter_map(|s| s.group.as_ref()).collect();
+    Ok(vec![
+        ("samples", json!(samples.len())),
+        ("labels", json!(labels)),
+        ("splits", json!(splits)),
+        ("groups", json!(groups.len())),
+    ])
+}
+
+fn readable(value: &Value) -> String {
+    let inner = |value: &Value| match value {
+        Value::Array(_) | Value::Object(_) => format!("({})", readable(value)),
+        _ => readable(value),
+    };
+    let parts: Vec<_> = match value {
+        Value::String(text) => return text.clone(),
+        Value::Array(items) => items.iter().map(inner).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, v)| format!("{name} {}", inner(v))).collect()
+        }
+        _ => return value.to_string(),
+    };
+    if parts.is_empty() { "none".into() } else { parts.join(", ") }
+}

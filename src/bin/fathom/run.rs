@@ -1,0 +1,84 @@
+//! `fathom run`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use fathom::model::Target;
+use fathom::{Classifier, Objects, Pipeline, Recognition, files, output, source};
+
+use crate::Failure;
+use crate::config::Settings;
+use crate::console::{Bar, print};
+
+/// Recognise the scene and the objects in each frame of a source
+#[derive(Args)]
+#[command(after_help = "Examples:
+  fathom run frames/ --objects my-objects/ --json
+  fathom run 01-color.png --objects none")]
+pub struct Run {
+    /// sim, a folder of colour and depth images, or one colour image
+    source: String,
+    /// What names the scene [default: scene]
+    #[arg(long, value_name = "MODEL|DIR|none")]
+    scene: Option<String>,
+    /// What names objects [default: find them, and leave them unnamed]
+    #[arg(long, value_name = "MODEL|DIR|none")]
+    objects: Option<String>,
+    /// The working range, in metres
+    #[arg(long, value_name = "NEAR,FAR", value_parser = numbers::<2>)]
+    range: Option<[f32; 2]>,
+    /// Which way is up for the camera (x right, y down, z forward) [default: estimated]
+    #[arg(long, value_name = "X,Y,Z", value_parser = numbers::<3>, allow_hyphen_values = true)]
+    up: Option<[f32; 3]>,
+    /// Save the last frame with its results drawn on it
+    #[arg(long, value_name = "FILE.png")]
+    save: Option<PathBuf>,
+}
+
+impl Run {
+    pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let source = source::open(&self.source, settings.calibration)?;
+        let open = |name: &str, target| {
+            Classifier::open(name, target, &settings.classifier_options(), &Bar)
+        };
+        let (scene, objects) = rayon::join(
+            || match self.scene.as_deref().or(settings.scene.as_deref()).unwrap_or("scene") {
+                "none" => Ok(None),
+                name => open(name, Target::Scene).map(Some),
+            },
+            || match self.objects.as_deref().or(settings.objects.as_deref()) {
+                None => Ok(Objects::Find),
+                Some("none") => Ok(Objects::Ignore),
+                Some(name) => open(name, Target::Object).map(Objects::Name),
+            },
+        );
+        let mut finder = settings.finder;
+        finder.range_m = self.range.map_or(finder.range_m, Into::into);
+        finder.up = self.up.map(Into::into).or(finder.up);
+        let results = Pipeline::new(scene?, objects?)?.with_finder(finder)?.run(source);
+        show(results.take(settings.frames.unwrap_or(usize::MAX)), settings, self.save.as_deref())
+    }
+}
+
+/// Prints each result, and saves a picture of the last.
+pub fn show(
+    results: impl Iterator<Item = fathom::Result<Recognition>>,
+    settings: &Settings,
+    save: Option<&Path>,
+) -> Result<(), Failure> {
+    let (picture, mut last) = (save.map(files::PendingFile::create).transpose()?, None);
+    for result in results {
+        let result = last.insert(result?);
+        print(if settings.json { output::json_line(result) } else { output::readable(result) })?;
+    }
+    if let Some((picture, result)) = picture.zip(last) {
+        picture.finish(&output::annotated_png(&result))?;
+    }
+    Ok(())
+}
+
+/// Reads `N` numbers with commas between them.
+pub fn numbers<const N: usize>(text: &str) -> Result<[f32; N], String> {
+    let numbers: Option<Vec<f32>> = text.split(',').map(|n| n.trim().parse().ok()).collect();
+    numbers.and_then(|n| n.try_into().ok()).ok_or(format!("give {N} numbers with commas between"))
+}

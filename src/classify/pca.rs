@@ -1,0 +1,29 @@
+//! Principal components through the samples' Gram matrix, so no covariance is ever formed.
+
+use faer::{Mat, MatRef};
+
+use super::Linear;
+use super::linalg::{leading_eigenvectors, narrow, product, widen};
+use crate::{Error, Result};
+
+/// Components with less than this share of the first one's variance are rounding error.
+const NEGLIGIBLE: f64 = 1e-6;
+
+/// The projection on at most `components` principal axes of `samples`, a sample a row.
+pub(crate) fn pca(samples: MatRef<f32>, components: usize) -> Result<Linear> {
+    let (count, width) = samples.shape();
+    let mean: Vec<f32> = samples.col_iter().map(|column| column.sum() / count as f32).collect();
+    let centred = Mat::from_fn(count, width, |i, j| samples[(i, j)] - mean[j]);
+    let gram = widen(product(centred.as_ref(), centred.transpose()).as_ref());
+    let (variances, vectors) = leading_eigenvectors(gram.as_ref(), components)?;
+    let kept = variances.iter().take_while(|&&v| v > NEGLIGIBLE * variances[0] && v > 0.0).count();
+    if kept == 0 {
+        return Err(Error::fit("the samples are all the same"));
+    }
+    let mixes = Mat::from_fn(kept, count, |axis, i| vectors[(i, axis)] / variances[axis].sqrt());
+    Ok(Linear::centred(
+        product(narrow(mixes.as_ref()).as_ref(), centred.as_ref()).as_ref(),
+        &mean,
+        0.0,
+    ))
+}

@@ -1,0 +1,160 @@
+//! Labelled frames and their splits.
+
+mod folders;
+mod index;
+mod simulated;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::frame::{Calibration, Frame, Mask, Subject};
+use crate::source::FrameFiles;
+use crate::{Error, Result};
+
+/// What a sample is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    /// Learning.
+    Train,
+    /// Choosing among what was learned.
+    Validation,
+    /// Measuring.
+    Test,
+}
+
+impl Split {
+    fn from_name(name: &str) -> Option<Self> {
+        match name.to_lowercase().as_str() {
+            "train" | "training" => Some(Self::Train),
+            "val" | "valid" | "validation" => Some(Self::Validation),
+            "test" | "testing" => Some(Self::Test),
+            _ => None,
+        }
+    }
+}
+
+/// A sample's pixels.
+#[derive(Clone, Debug)]
+pub struct View {
+    /// The images.
+    pub frame: Frame,
+    /// The object's pixels, where they are known.
+    pub mask: Option<Mask>,
+}
+
+impl View {
+    /// A copy of an object with a margin around it, its calibration moved to match.
+    pub fn around(subject: &Subject) -> Result<Self> {
+        let (rect, whole) = (subject.rect(), subject.frame());
+        let crop = rect.grown(rect.width().max(rect.height()) / 5, whole.bounds());
+        let (inside, dx, dy) = (subject.foreground()?, rect.x0 - crop.x0, rect.y0 - crop.y0);
+        let mask = Mask::from_fn(crop.width(), crop.height(), |x, y| {
+            let (x, y) = (x.wrapping_sub(dx), y.wrapping_sub(dy));
+            x < rect.width() && y < rect.height() && inside[(x, y)]
+        });
+        Ok(Self { frame: whole.crop(crop)?, mask: Some(mask) })
+    }
+
+    /// The view as something to recognise.
+    pub fn subject(&self) -> Result<Subject<'_>> {
+        Subject::new(&self.frame, self.frame.bounds(), self.mask.as_ref())
+    }
+}
+
+/// Where a sample's pixels are.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Pixels {
+    /// In image files.
+    Files(FrameFiles),
+    /// In memory.
+    Memory(Arc<View>),
+}
+
+/// One labelled view.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// Where its pixels are.
+    pub pixels: Pixels,
+    /// Its class.
+    pub label: String,
+    /// What it is for, where the data set says.
+    pub split: Option<Split>,
+    /// The room or object instance. Samples of one group are held out together.
+    pub group: Option<String>,
+}
+
+/// Labelled views, read when they are needed.
+#[derive(Clone, Debug)]
+pub struct Dataset {
+    /// The folder, for messages.
+    pub path: PathBuf,
+    /// The samples, in a stable order.
+    pub samples: Vec<Sample>,
+    /// Takes the place of what the files say.
+    pub calibration: Calibration,
+    /// Stands in where the files say nothing.
+    pub fallback: Calibration,
+}
+
+impl Dataset {
+    /// A data set of the given samples.
+    pub fn new(path: impl Into<PathBuf>, samples: Vec<Sample>) -> Self {
+        let none = Calibration::default();
+        Self { path: path.into(), samples, calibration: none, fallback: none }
+    }
+
+    /// Opens a folder with an `index.csv`, one sub-folder a label, or the Washington or SUN RGB-D
+    /// layout. `path` may also be the CSV file itself, or `sim` for simulated objects.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("sim") {
+            return Ok(simulated::with_splits());
+        }
+        let samples = match index::find(path)? {
+            Some(index) => index::read(&index)?,
+            None => folders::read(path)?,
+        };
+        if samples.is_empty() {
+            let problem = "no samples; it needs an index.csv with the columns color, depth and \
+                           label, or a sub-folder of colour and depth images for each label";
+            return Err(Error::dataset(path, problem));
+        }
+        Ok(Self::new(path, samples))
+    }
+
+    /// The samples of one split, or all of them where the data set has no splits.
+    pub fn split(&self, split: Split) -> Result<Self> {
+        let part = self.filter(|sample| sample.split.is_none_or(|own| own == split));
+        if part.samples.is_empty() {
+            let name = format!("{split:?}").to_lowercase();
+            return Err(Error::dataset(&self.path, format!("no sample has the split `{name}`")));
+        }
+        Ok(part)
+    }
+
+    /// The samples that `keep` accepts.
+    pub fn filter(&self, mut keep: impl FnMut(&Sample) -> bool) -> Self {
+        let samples = self.samples.iter().filter(|sample| keep(sample)).cloned().collect();
+        Self { samples, path: self.path.clone(), ..*self }
+    }
+
+    /// The labels, sorted.
+    pub fn labels(&self) -> Vec<String> {
+        let labels: BTreeSet<_> = self.samples.iter().map(|sample| &sample.label).collect();
+        labels.into_iter().cloned().collect()
+    }
+
+    /// Reads a sample's pixels.
+    pub fn load(&self, sample: &Sample) -> Result<Arc<View>> {
+        match &sample.pixels {
+            Pixels::Memory(view) => Ok(view.clone()),
+            Pixels::Files(files) => {
+                let mut frame = files.read(self.calibration)?;
+                frame.calibration = frame.calibration.or(self.fallback);
+                frame.name = Some(files.color.display().to_string());
+                Ok(Arc::new(View { mask: files.read_mask(&frame)?, frame }))
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Data sets that are labelled by where their files lie.
+
+use std::path::Path;
+
+use super::{Pixels, Sample, Split};
+use crate::files::{folder_of, read_text};
+use crate::source::{FrameFiles, find_frames};
+use crate::{Error, Result};
+
+pub(super) fn read(root: &Path) -> Result<Vec<Sample>> {
+    let frames = find_frames(root, usize::MAX)?;
+    let first =
+        |files| folders_between(root, files).first().and_then(|name| Split::from_name(name));
+    // One folder called `train` among others is a label.
+    let by_split = frames.iter().all(|files| first(files).is_some());
+    frames.iter().map(|files| sample(root, files, first(files).filter(|_| by_split))).collect()
+}
+
+fn sample(root: &Path, files: &FrameFiles, split: Option<Split>) -> Result<Sample> {
+    let (label, group) = if let Some(folder) = files.sun_folder() {
+        (read_text(&folder.join("scene.txt"))?.trim().into(), None)
+    } else if let Some((category, instance)) = files.washington_name().and_then(washington_instance)
+    {
+        (category.into(), Some(instance.into()))
+    } else {
+        let folders = folders_between(root, files);
+        let [label, within @ ..] = &folders[usize::from(split.is_some())..] else {
+            let image = files.color.display();
+            let problem = format!("{image} has no label; move it into a folder named for one");
+            return Err(Error::dataset(root, problem));
+        };
+        (label.clone(), within.first().map(|instance| format!("{label}/{instance}")))
+    };
+    Ok(Sample { pixels: Pixels::Files(files.clone()), label, split, group })
+}
+
+/// The folders below `root` that hold both the colour and the depth image.
+fn folders_between(root: &Path, files: &FrameFiles) -> Vec<String> {
+    let below = |image| folder_of(image).strip_prefix(root).unwrap_or(Path::new("")).iter();
+    let shared = below(&files.color).zip(below(&files.depth)).take_while(|(a, b)| a == b);
+    shared.map(|(name, _)| name.to_string_lossy().into()).collect()
+}
+
+/// The category and instance of `category_instance_video_frame`.
+fn washington_instance(name: &str) -> Option<(&str, &str)> {
+    fn before_number(name: &str) -> Option<&str> {
+        name.rsplit_once('_').filter(|(_, n)| n.parse::<u32>().is_ok()).map(|(before, _)| before)
+    }
+    let instance = before_number(before_number(name)?)?;
+    Some((before_number(instance)?, instance))
+}

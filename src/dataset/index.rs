@@ -1,0 +1,113 @@
+//! Data sets that are listed in an `index.csv`.
+
+use std::path::{Path, PathBuf};
+
+use csv::{Reader, ReaderBuilder, StringRecord, Trim};
+
+use super::{Pixels, Sample, Split};
+use crate::files::{folder_of, read_long_text};
+use crate::source::FrameFiles;
+use crate::{Error, Result};
+
+const MAX_INDEX_BYTES: u64 = 256 << 20;
+const COLUMNS: [&str; 6] = ["color", "depth", "label", "mask", "split", "group"];
+/// How many of [`COLUMNS`] every index has.
+const REQUIRED: usize = 3;
+/// The header comes within this many rows.
+const MAX_TITLE_ROWS: usize = 20;
+
+/// The index at or in `path`, if there is one.
+pub(super) fn find(path: &Path) -> Result<Option<PathBuf>> {
+    if path.is_file() {
+        return Ok(Some(path.into()));
+    }
+    let entries = path.read_dir().map_err(Error::io("open the data set", path))?.flatten();
+    let is_index = |entry: &std::fs::DirEntry| entry.file_name().eq_ignore_ascii_case("index.csv");
+    Ok(entries.filter(is_index).map(|entry| entry.path()).max())
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<Sample>> {
+    let text = read_long_text(path, MAX_INDEX_BYTES)?;
+    let found =
+        [b',', b';', b'\t'].into_iter().find_map(|delimiter| after_header(&text, delimiter));
+    let problem = "no header row with the columns color, depth and label";
+    let (mut reader, header) = found.ok_or_else(|| Error::dataset(path, problem))?;
+    let columns = columns(&header).map_err(|problem| Error::dataset(path, problem))?;
+    let mut samples = Vec::new();
+    for record in reader.records() {
+        let record = record.map_err(|error| Error::dataset(path, error))?;
+        let line = record.position().map_or(0, csv::Position::line);
+        let fail = |problem| Error::dataset(path, format!("line {line}: {problem}"));
+        if record.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
+            return Err(fail(
+                "more cells than columns; put quotes around a cell with a comma".into(),
+            ));
+        }
+        if record.iter().any(|cell| !cell.is_empty()) && record != header {
+            let cells = columns.map(|column| column.map(|i| record.get(i).unwrap_or("")));
+            samples.push(sample(folder_of(path), cells).map_err(fail)?);
+        }
+    }
+    Ok(samples)
+}
+
+/// A reader that has just passed the header, if `delimiter` finds one.
+fn after_header(text: &str, delimiter: u8) -> Option<(Reader<&[u8]>, StringRecord)> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
+    let mut reader = builder.from_reader(text.as_bytes());
+    let is_header = |row: &StringRecord| {
+        COLUMNS[..REQUIRED].iter().all(|name| row.iter().any(|cell| column_name(cell) == *name))
+    };
+    let header = reader.records().take(MAX_TITLE_ROWS).flatten().find(is_header)?;
+    Some((reader, header))
+}
+
+fn column_name(cell: &str) -> String {
+    match cell.to_lowercase() {
+        name if name == "colour" || name == "rgb" => "color".into(),
+        name => name,
+    }
+}
+
+/// Where each of [`COLUMNS`] is.
+fn columns(header: &StringRecord) -> Result<[Option<usize>; 6], String> {
+    let mut columns = [None; 6];
+    for (place, cell) in header.iter().enumerate() {
+        match COLUMNS.iter().position(|name| *name == column_name(cell)) {
+            Some(known) if columns[known].is_some() => {
+                return Err(format!("two columns are `{cell}`"));
+            }
+            Some(known) => columns[known] = Some(place),
+            None if cell.is_empty() => {}
+            None => log::warn!("the column `{cell}` is not one of {}", COLUMNS.join(", ")),
+        }
+    }
+    Ok(columns)
+}
+
+fn sample(root: &Path, cells: [Option<&str>; 6]) -> Result<Sample, String> {
+    let filled = |column: usize| cells[column].filter(|cell| !cell.is_empty());
+    let required = |column| filled(column).ok_or_else(|| format!("`{}` is empty", COLUMNS[column]));
+    let file = |cell: &str| {
+        let path = root.join(cell.replace('\\', "/"));
+        if path.is_file() {
+            Ok(path)
+        } else {
+            Err(format!("{} is missing; add it, or remove the row", path.display()))
+        }
+    };
+    let color = file(required(0)?)?;
+    let beside = color.ancestors().skip(1).take(2).filter(|folder| folder.starts_with(root));
+    let intrinsic = beside.chain([root]).map(|f| f.join("intrinsic.json")).find(|f| f.is_file());
+    let (depth, mask) = (file(required(1)?)?, filled(3).map(file).transpose()?);
+    let split = |cell| {
+        Split::from_name(cell).ok_or(format!("the split {cell:?} is not train, val or test"))
+    };
+    Ok(Sample {
+        pixels: Pixels::Files(FrameFiles { color, depth, mask, intrinsic }),
+        label: required(2)?.into(),
+        split: cells[4].map(split).transpose()?,
+        group: filled(5).map(String::from),
+    })
+}

@@ -1,0 +1,81 @@
+//! Timing a model on frames in memory.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use crate::engine::{Precision, Spread};
+use crate::frame::{Frame, Subject};
+use crate::source::sim::{Kind, Sim};
+use crate::{Error, Model, Prediction, Result};
+
+const WARM_UP: usize = 10;
+
+/// How long a model takes, in milliseconds.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Timing {
+    /// The median for all of the ONNX graph.
+    pub network_ms: f64,
+    /// The median from a frame in memory to its label.
+    pub frame_ms: f64,
+    /// The 99th percentile of that.
+    pub frame_p99_ms: f64,
+    /// How many frames were timed.
+    pub frames: usize,
+    /// The threads that it had.
+    pub threads: usize,
+    /// The arithmetic.
+    pub precision: Precision,
+}
+
+/// A few different simulated frames of 640x480, each with an object in its middle.
+pub fn bench_frames() -> Vec<Frame> {
+    (0..).zip(Kind::ALL).map(|(seed, kind)| Sim::alone(kind, seed).render(0).0).collect()
+}
+
+/// Times `count` runs on `frames` in turn, with the current thread pool. Each starts from pixels.
+pub fn bench(model: &Model, frames: &[Frame], count: usize) -> Result<Timing> {
+    let (mut network, mut whole) = (Vec::new(), Vec::new());
+    for frame in frames.iter().cycle().take(count.saturating_add(WARM_UP)) {
+        let start = Instant::now();
+        let Some(answer) = model.answer(&frame.into(), Spread::Pool)? else { continue };
+        std::hint::black_box(Prediction::of(&model.metadata().labels, &answer.scores, 0.0));
+        whole.push(start.elapsed());
+        network.push(answer.network_time);
+    }
+    if whole.len() <= WARM_UP {
+        return Err(Error::setting(
+            "bench",
+            "there is no frame with live colour and depth to time",
+        ));
+    }
+    let (network, whole) = (&mut network[WARM_UP..], &mut whole[WARM_UP..]);
+    Ok(Timing {
+        network_ms: quantile_ms(network, 0.5),
+        frame_ms: quantile_ms(whole, 0.5),
+        frame_p99_ms: quantile_ms(whole, 0.99),
+        frames: whole.len(),
+        threads: rayon::current_num_threads(),
+        precision: model.precision(),
+    })
+}
+
+/// The median milliseconds of each kind of step over `count` runs on one thread, longest first.
+pub fn profile(model: &Model, frames: &[Frame], count: usize) -> Result<Vec<(String, f64)>> {
+    let mut times = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for frame in frames.iter().cycle().take(count) {
+        for (step, time) in model.profile(&Subject::from(frame))? {
+            times.entry(step).or_default().push(time);
+        }
+    }
+    let mut medians: Vec<_> =
+        times.into_iter().map(|(step, mut t)| (step, quantile_ms(&mut t, 0.5))).collect();
+    medians.sort_by(|a, b| b.1.total_cmp(&a.1));
+    Ok(medians)
+}
+
+fn quantile_ms(times: &mut [Duration], share: f64) -> f64 {
+    let rank = (times.len() as f64 * share) as usize;
+    times.select_nth_unstable(rank).1.as_micros() as f64 / 1e3
+}

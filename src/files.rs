@@ -1,0 +1,99 @@
+//! Reading files within a limit, and writing them whole or not at all.
+
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Result};
+
+/// The largest settings or calibration file.
+const MAX_TEXT_BYTES: u64 = 1 << 20;
+
+/// Reads a file of at most `limit` bytes.
+pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let too_large = || Error::input(path, format!("larger than the limit of {} MiB", limit >> 20));
+    let file = File::open(path).map_err(Error::io("read", path))?;
+    let size = file.metadata().map_err(Error::io("read", path))?.len();
+    if size > limit {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::with_capacity(size as usize);
+    file.take(limit + 1).read_to_end(&mut bytes).map_err(Error::io("read", path))?;
+    if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
+}
+
+/// Reads a small text file: UTF-8, or whatever its byte-order mark says.
+pub fn read_text(path: &Path) -> Result<String> {
+    read_long_text(path, MAX_TEXT_BYTES)
+}
+
+/// As [`read_text`], for a file of at most `limit` bytes.
+pub(crate) fn read_long_text(path: &Path, limit: u64) -> Result<String> {
+    match encoding_rs::UTF_8.decode(&read(path, limit)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(Error::input(path, "not UTF-8 text; save it again as UTF-8")),
+    }
+}
+
+/// The folder that holds `path`.
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A file that takes its name only when it is complete. Making one before long work finds an
+/// unwritable place early.
+pub struct PendingFile {
+    temporary: tempfile::NamedTempFile,
+    path: PathBuf,
+}
+
+impl PendingFile {
+    /// Reserves a hidden file beside `path`.
+    pub fn create(path: &Path) -> Result<Self> {
+        if path.exists() && !path.is_file() {
+            return Err(Error::input(path, "not a regular file; name a file to write"));
+        }
+        let temporary = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder_of(path))
+            .map_err(Error::io("write", path))?;
+        Ok(Self { temporary, path: path.into() })
+    }
+
+    /// Writes `bytes`, waits for the disk, and replaces whatever had the name.
+    pub fn finish(self, bytes: &[u8]) -> Result<()> {
+        let Self { mut temporary, path } = self;
+        let commit = || {
+            temporary.write_all(bytes)?;
+            temporary.as_file().sync_all()?;
+            temporary.persist(&path)?;
+            File::open(folder_of(&path))?.sync_all()
+        };
+        commit().map_err(Error::io("write", &path))
+    }
+}
+
+/// Writes a file whole or not at all.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    PendingFile::create(path)?.finish(bytes)
+}
+
+/// As [`write`], making the folders above the file first.
+pub(crate) fn write_with_folders(path: &Path, bytes: &[u8]) -> Result<()> {
+    fs::create_dir_all(folder_of(path)).map_err(Error::io("create", folder_of(path)))?;
+    write(path, bytes)
+}
+
+/// Where downloaded weights and the heads of taught folders are kept. All of it can be remade.
+pub fn cache_folder() -> Result<PathBuf> {
+    let problem = "this user has no home folder; set XDG_CACHE_HOME";
+    Ok(dirs::cache_dir().ok_or_else(|| Error::setting("cache", problem))?.join("fathom"))
+}
+
+/// The SHA-256 of `bytes`, in hexadecimal.
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}

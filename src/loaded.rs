@@ -1,0 +1,142 @@
+//! A model that is compiled for this machine and has passed its known-answer test.
+
+mod known_answer;
+
+use std::time::Duration;
+
+use crate::bilinear::Network;
+use crate::classify::best;
+use crate::engine::{EngineOptions, Precision, Spread};
+use crate::frame::Subject;
+use crate::method::{Answer, Method};
+use crate::model::{EMBEDDING, Metadata, MethodKind, ModelFile, SCORES};
+use crate::{Error, Result};
+
+/// How to run a model.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ModelOptions {
+    /// The arithmetic. By default it is the fastest that this CPU has and the model allows.
+    pub precision: Option<Precision>,
+}
+
+/// A label and how sure it is.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// `None` for dead input, or for something that the classifier does not know.
+    pub label: Option<String>,
+    /// The probability of the label, from 0 to 1; 0 where there is none.
+    pub confidence: f32,
+}
+
+impl Prediction {
+    /// The likeliest of `labels`, unless its score is below `threshold`.
+    pub(crate) fn of(labels: &[String], scores: &[f32], threshold: f32) -> Self {
+        let known = best(scores).filter(|&class| scores[class] >= threshold);
+        known.map_or_else(Self::default, |class| Self {
+            label: labels.get(class).cloned(),
+            confidence: scores[class],
+        })
+    }
+}
+
+/// A model, ready to run. Many threads may use it at once.
+pub struct Model {
+    name: String,
+    checksum: String,
+    metadata: Metadata,
+    precision: Precision,
+    method: Box<dyn Method>,
+}
+
+impl Model {
+    /// Loads a built-in model by name, or a model file.
+    pub fn load(name: &str, options: &ModelOptions) -> Result<Self> {
+        Self::new(&ModelFile::open(name)?, options)
+    }
+
+    /// Compiles a model, and checks that it gives the answer stored in it.
+    pub fn new(file: &ModelFile, options: &ModelOptions) -> Result<Self> {
+        let narrow = Precision::narrow().filter(|_| file.metadata.narrow_by_default);
+        let model = Self::untested(file, options.precision.or(narrow).unwrap_or_default())?;
+        known_answer::check(&model)?;
+        Ok(model)
+    }
+
+    pub(crate) fn untested(file: &ModelFile, precision: Precision) -> Result<Self> {
+        let ModelFile { name, metadata, onnx, checksum } = file;
+        let scores = (!metadata.labels.is_empty()).then_some(SCORES);
+        let embedding = (metadata.method != MethodKind::Imported).then_some(EMBEDDING);
+        let outputs = scores.into_iter().chain(embedding).map(String::from).collect();
+        let ranges = metadata.ranges.clone();
+        let options = EngineOptions { outputs, precision, ranges, ..Default::default() };
+        let method = Box::new(Network::new(name, onnx, &metadata.input, &options)?);
+        let (name, checksum, metadata) = (name.clone(), checksum.clone(), metadata.clone());
+        Ok(Self { name, checksum, metadata, precision, method })
+    }
+
+    /// Runs a finished model in f32, and stores what it answers for later loads to check.
+    pub(crate) fn seal(file: &mut ModelFile) -> Result<()> {
+        file.metadata.known_answer = known_answer::take(&Self::untested(file, Precision::F32)?)?;
+        Ok(())
+    }
+
+    /// The built-in name or path.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The checksum of its file.
+    pub fn checksum(&self) -> &str {
+        &self.checksum
+    }
+
+    /// What its file says about it.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// The arithmetic in use.
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// The scores and embedding of a subject, or `None` where the input is dead.
+    pub fn answer(&self, subject: &Subject, spread: Spread) -> Result<Option<Answer>> {
+        let answer = self.method.answer(subject, spread)?;
+        let finite =
+            |answer: &Answer| answer.scores.iter().chain(&answer.embedding).all(|v| v.is_finite());
+        match answer {
+            Some(answer) if answer.scores.len() != self.metadata.labels.len() => {
+                let (scores, labels) = (answer.scores.len(), self.metadata.labels.len());
+                let problem =
+                    format!("it gives {scores} scores for {labels} labels; list one label a score");
+                Err(Error::model(&self.name, problem))
+            }
+            answer => Ok(answer.filter(finite)),
+        }
+    }
+
+    /// The label of a subject.
+    pub fn classify(&self, subject: &Subject, spread: Spread) -> Result<Prediction> {
+        let Metadata { labels, rejection_threshold, .. } = &self.metadata;
+        let answer = self.answer(subject, spread)?.unwrap_or_default();
+        Ok(Prediction::of(labels, &answer.scores, *rejection_threshold))
+    }
+
+    /// The time of each kind of step for a subject, on this thread.
+    pub fn profile(&self, subject: &Subject) -> Result<Vec<(String, Duration)>> {
+        self.method.profile(subject)
+    }
+
+    /// Refuses a model that has no labels to give.
+    pub(crate) fn require_labels(&self) -> Result<()> {
+        if self.metadata.labels.is_empty() {
+            let problem =
+                "it is an embedding, with no classes; name a folder of examples or a fitted model";
+            return Err(Error::model(&self.name, problem));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! The known-answer test: one fixed frame, through preprocessing and the graph.
+
+use super::Model;
+use crate::engine::{Precision, Spread};
+use crate::frame::{Calibration, ColorImage, DepthImage, DepthScale, Frame, Intrinsics};
+use crate::model::KnownAnswer;
+use crate::{Error, Result};
+
+const VALUES: usize = 128;
+
+/// The greatest error, as a share of the stored values' norm. Scores may differ by as much.
+fn tolerance(precision: Precision) -> f32 {
+    if precision == Precision::F32 { 0.02 } else { 0.35 }
+}
+
+/// A patterned ball before a tiled, sloping wall, with some holes. It is part of the model format,
+/// so it never changes, and it is made of integers alone.
+fn test_frame() -> Result<Frame> {
+    let dome = |x: usize, y: usize| {
+        (60 * 60usize).checked_sub(x.abs_diff(160).pow(2) + y.abs_diff(120).pow(2))
+    };
+    let wave = |t: usize, period: usize| (t % period).abs_diff(period / 2) * 128 / period;
+    let color = ColorImage::from_fn(320, 240, |x, y| {
+        let (grain, tile) = ((x * x + y * 7 + x * y) % 13, (x / 53 + y / 41) % 3 * 30);
+        let levels = match dome(x, y) {
+            Some(rise) => [110 + rise / 40, 50 + wave(x + y, 34), 40 + wave(y, 22)],
+            None => [60 + tile + y / 4, 70 + tile + wave(x, 180), 130 - x / 5 + tile],
+        };
+        levels.map(|level| (level + grain) as u8).into()
+    });
+    let depth = DepthImage::from_fn(320, 240, |x, y| match dome(x, y) {
+        _ if (x / 6 * 7 + y / 5 * 3) % 29 == 0 => 0,
+        Some(rise) => (900 - (rise * 9).isqrt() + x / 8 + y / 5) as u16,
+        None => (2400 + 2 * x - 3 * y + x / 53 % 2 * 90) as u16,
+    });
+    let intrinsics = Some(Intrinsics::new(300.0, 300.0, 159.5, 119.5)?);
+    Frame::new(color, depth, Calibration { intrinsics, depth_scale: Some(DepthScale::MILLIMETRES) })
+}
+
+/// What `model` answers now.
+pub(super) fn take(model: &Model) -> Result<KnownAnswer> {
+    let answer = model.answer(&(&test_frame()?).into(), Spread::Pool)?;
+    let problem = "its outputs are not finite; check its weights and the recipe's [input]";
+    let answer = answer.ok_or_else(|| Error::model(&model.name, problem))?;
+    let mut values = answer.embedding;
+    if values.is_empty() {
+        values = answer.scores.iter().map(|score| score.max(1e-6).ln()).collect();
+        let mean = values.iter().sum::<f32>() / values.len() as f32;
+        values.iter_mut().for_each(|value| *value -= mean);
+    }
+    let spaced = values.iter().step_by(values.len().div_ceil(VALUES).max(1));
+    let scores = answer.scores.into_iter().take(VALUES).collect();
+    Ok(KnownAnswer { values: spaced.copied().collect(), scores })
+}
+
+pub(super) fn check(model: &Model) -> Result<()> {
+    let (stored, found) = (&model.metadata.known_answer, take(model)?);
+    let distance = |a: &[f32], b: &[f32]| match a.len() == b.len() {
+        true => a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt(),
+        false => f32::INFINITY,
+    };
+    let norm = stored.values.iter().map(|value| value * value).sum::<f32>().sqrt().max(1e-3);
+    let error = (distance(&stored.values, &found.values) / norm)
+        .max(distance(&stored.scores, &found.scores));
+    let (precision, allowed) = (model.precision, tolerance(model.precision));
+    log::debug!("{} is {error:.1e} from its known answer in {precision}", model.name);
+    if error <= allowed {
+        return Ok(());
+    }
+    let remedy =
+        if precision == Precision::F32 { "remake the model" } else { "try --precision f32" };
+    let problem = format!(
+        "it fails its known-answer test in {precision} (error {error:.3}, allowed {allowed}); {remedy}"
+    );
+    Err(Error::model(&model.name, problem))
+}

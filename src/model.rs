@@ -1,0 +1,26 @@
+//! The model file, the recipes that describe one, and the backbones that it is built on.
+
+pub(crate) mod backbone;
+mod builtin;
+mod file;
+mod foreign;
+pub(crate) mod graph;
+mod hub;
+mod import;
+mod input;
+mod metadata;
+mod recipe;
+
+pub use builtin::is_built_in;
+pub use file::{MAX_MODEL_BYTES, ModelFile};
+pub(crate) use import::imported_graph;
+pub use input::{DepthEncoding, DepthSpec, InputSpec, Layout, Target};
+pub use metadata::{
+    Branch, FORMAT_VERSION, KnownAnswer, MAX_CLASSES, Metadata, MethodKind, Pooling, check_labels,
+};
+pub use recipe::{AugmentSpec, BackboneSpec, BranchSpec, ElmForm, HeadSpec, Recipe, Taps};
+
+/// The name of the output that holds one probability a label.
+pub const SCORES: &str = "scores";
+/// The name of the output that holds the short feature vector.
+pub const EMBEDDING: &str = "embedding";

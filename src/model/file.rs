@@ -1,0 +1,110 @@
+//! A model as bytes: ONNX, with Fathom's metadata and a closing checksum.
+
+use std::path::Path;
+
+use prost::Message;
+use tract_onnx::pb::{ModelProto, StringStringEntryProto};
+
+use super::builtin::{self, BUILT_IN_MODELS};
+use super::metadata::{FORMAT_VERSION, Metadata, PREFIX};
+use crate::{Error, Result, files};
+
+/// The largest model or weights file.
+pub const MAX_MODEL_BYTES: u64 = 1 << 30;
+
+const DAMAGED: &str = "it is damaged or cut short; copy it again, or remake it";
+
+/// A model as it is stored: a graph and its metadata. [`Model`](crate::Model) runs one.
+#[derive(Clone)]
+pub struct ModelFile {
+    /// The built-in name or path, for messages.
+    pub name: String,
+    /// What the file says about itself.
+    pub metadata: Metadata,
+    pub(crate) onnx: ModelProto,
+    /// The SHA-256 of the bytes that it was read from; empty for a model made in memory.
+    pub(crate) checksum: String,
+}
+
+impl ModelFile {
+    pub(crate) fn new(name: &str, onnx: ModelProto, metadata: Metadata) -> Self {
+        Self { name: name.into(), metadata, onnx, checksum: String::new() }
+    }
+
+    /// Opens a built-in model by name, downloading its backbone the first time, or else a file.
+    pub fn open(name: &str) -> Result<Self> {
+        if let Some(model) = builtin::open(name) {
+            return model;
+        }
+        let path = Path::new(name);
+        if !path.is_file() {
+            let known = BUILT_IN_MODELS.map(|(name, _)| name).join(", ");
+            return Err(Error::model(name, format!("no such file; the built-in ones are {known}")));
+        }
+        Self::from_bytes(name, &files::read(path, MAX_MODEL_BYTES)?)
+    }
+
+    /// Reads a model file's bytes, checking their version and checksum.
+    pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
+        let fail = |problem: &str| Error::model(name, problem);
+        let mut onnx = ModelProto::decode(bytes)
+            .ok()
+            .filter(|onnx| onnx.graph.is_some())
+            .ok_or_else(|| fail(&format!("not an ONNX file, or {DAMAGED}")))?;
+        let entries = std::mem::take(&mut onnx.metadata_props);
+        if !entries.iter().any(|entry| entry.key.starts_with(PREFIX)) {
+            return Err(fail("plain ONNX, with no Fathom metadata; `fathom import` adds it"));
+        }
+        let format = entries.iter().find(|entry| entry.key == format!("{PREFIX}format"));
+        if let Some(format) = format.and_then(|entry| entry.value.parse::<u32>().ok())
+            && format > FORMAT_VERSION
+        {
+            return Err(fail(&format!(
+                "its format {format} is newer than this release reads ({FORMAT_VERSION}); \
+                 upgrade Fathom"
+            )));
+        }
+        let (body, end) = bytes.split_at(bytes.len().saturating_sub(seal(&"0".repeat(64)).len()));
+        let checksum = files::sha256(body);
+        if end != seal(&checksum) {
+            return Err(fail(&format!("its checksum is wrong: it was edited, or {DAMAGED}")));
+        }
+        let metadata = Metadata::from_entries(&entries)
+            .map_err(|problem| fail(&format!("bad metadata: {problem}; remake it")))?;
+        Ok(Self { name: name.into(), metadata, onnx, checksum })
+    }
+
+    /// The bytes of one self-contained ONNX file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        // Protocol buffers that follow one another read as one merged message.
+        let mut bytes = self.onnx.encode_to_vec();
+        let metadata_props = self.metadata.to_entries();
+        bytes.extend(ModelProto { metadata_props, ..Default::default() }.encode_to_vec());
+        bytes.extend(seal(&files::sha256(&bytes)));
+        bytes
+    }
+
+    /// Writes the model whole or not at all.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        files::write(path, &self.to_bytes())
+    }
+
+    /// The checksum of the file that this was read from.
+    pub fn checksum(&self) -> &str {
+        &self.checksum
+    }
+
+    /// How many numbers the graph's initialisers hold.
+    pub fn parameters(&self) -> u64 {
+        let tensors = self.onnx.graph.iter().flat_map(|graph| &graph.initializer);
+        let size = |dims: &[i64]| dims.iter().fold(1, |n: u64, &d| n.saturating_mul(d as u64));
+        tensors.fold(0, |sum, tensor| sum.saturating_add(size(&tensor.dims)))
+    }
+}
+
+/// The last metadata entry, which holds the SHA-256 of every byte before it.
+fn seal(checksum: &str) -> Vec<u8> {
+    let entry =
+        StringStringEntryProto { key: format!("{PREFIX}checksum"), value: format!("{checksum:?}") };
+    ModelProto { metadata_props: vec![entry], ..Default::default() }.encode_to_vec()
+}

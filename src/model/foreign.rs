@@ -1,0 +1,96 @@
+//! Reading an ONNX network that another program wrote.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path};
+
+use prost::Message;
+use tract_onnx::pb::{ModelProto, TensorProto, ValueInfoProto};
+
+use super::MAX_MODEL_BYTES;
+use super::graph::{Graph, declared_shape};
+use crate::{Error, Result, files};
+
+/// The oldest operator set in which the nodes that Fathom adds mean what it expects.
+const OLDEST_OPSET: i64 = 11;
+
+/// A network with its weights in memory, wherever the file kept them.
+pub(super) struct Foreign {
+    pub graph: Graph,
+    pub inputs: Vec<ValueInfoProto>,
+    pub outputs: Vec<String>,
+}
+
+impl Foreign {
+    pub fn read(path: &Path) -> Result<Self> {
+        let fail = |problem: String| Error::model(&path.display().to_string(), problem);
+        let onnx = ModelProto::decode(files::read(path, MAX_MODEL_BYTES)?.as_slice()).ok();
+        let Some(ModelProto { graph: Some(mut graph), opset_import, ir_version, .. }) = onnx else {
+            return Err(fail("not an ONNX file, or cut short; export it again".into()));
+        };
+        let standard = |domain: &str| ["", "ai.onnx"].contains(&domain);
+        let opset = opset_import.iter().find(|set| standard(&set.domain)).map_or(0, |s| s.version);
+        if opset < OLDEST_OPSET {
+            return Err(fail(format!("opset {opset} is too old; export it again at opset 17")));
+        }
+        let nested =
+            |node: &tract_onnx::pb::NodeProto| node.attribute.iter().any(|a| a.g.is_some());
+        if let Some(node) = graph.node.iter().find(|n| !standard(&n.domain) || nested(n)) {
+            return Err(fail(format!(
+                "node {} uses the operator {}, which is not supported; export the network again \
+                 with standard ONNX operators and no control flow",
+                node.name, node.op_type
+            )));
+        }
+        let mut room = MAX_MODEL_BYTES;
+        for tensor in graph.initializer.iter_mut().filter(|t| !t.external_data.is_empty()) {
+            inline(tensor, files::folder_of(path), &mut room).map_err(&fail)?;
+        }
+        let stored: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
+        graph.input.retain(|input| !stored.contains(&input.name));
+        Ok(Self {
+            inputs: graph.input,
+            outputs: graph.output.into_iter().map(|output| output.name).collect(),
+            graph: Graph::new(graph.node, graph.initializer, opset, ir_version.max(4)),
+        })
+    }
+}
+
+/// Says how a declared input differs from `shape`, if it does. Sides that are not fixed, and the
+/// batch, fit anything.
+pub(super) fn check_input(input: &ValueInfoProto, shape: [usize; 4]) -> Result<(), String> {
+    let declared = declared_shape(input);
+    let fits = |(declared, side): (&Option<usize>, usize)| declared.is_none_or(|d| d == side);
+    if declared.is_empty() || (declared.len() == 4 && declared.iter().zip(shape).skip(1).all(fits))
+    {
+        return Ok(());
+    }
+    let sides: Vec<_> = declared.iter().map(|d| d.map_or("?".into(), |d| d.to_string())).collect();
+    Err(format!(
+        "its input {} is {}, but the recipe makes {}; change the recipe's [input]",
+        input.name,
+        sides.join("x"),
+        shape.map(|side| side.to_string()).join("x")
+    ))
+}
+
+/// Moves a tensor's bytes in from the file beside the network, as PyTorch's exporter writes it.
+fn inline(tensor: &mut TensorProto, folder: &Path, room: &mut u64) -> Result<(), String> {
+    let entries: HashMap<_, _> = tensor.external_data.drain(..).map(|e| (e.key, e.value)).collect();
+    let location = Path::new(entries.get("location").map_or("", String::as_str));
+    let path = folder.join(location);
+    if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Err(format!("its weights are outside its folder, in {}", location.display()));
+    }
+    let unreadable = |e| format!("its weights in {} cannot be read: {e}", path.display());
+    let file = File::open(&path).map_err(unreadable)?;
+    let number = |key| entries.get(key).and_then(|value| value.parse::<u64>().ok());
+    let offset = number("offset").unwrap_or(0);
+    let rest = file.metadata().map_err(unreadable)?.len().saturating_sub(offset);
+    let length = number("length").unwrap_or(rest);
+    *room = room.checked_sub(length).ok_or("its weights are over the limit of 1 GiB")?;
+    tensor.raw_data = vec![0; length as usize];
+    tensor.data_location = None;
+    file.read_exact_at(&mut tensor.raw_data, offset).map_err(unreadable)
+}

@@ -1,0 +1,145 @@
+//! What a model file says about itself.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tract_onnx::pb::StringStringEntryProto;
+
+use super::input::InputSpec;
+use crate::engine::Ranges;
+
+/// The newest model format that this release reads, and the one that it writes.
+pub const FORMAT_VERSION: u32 = 1;
+/// The most labels that a model has.
+pub const MAX_CLASSES: usize = 10_000;
+/// Each field of [`Metadata`] is one ONNX metadata entry: this, then its name, holding JSON.
+pub(super) const PREFIX: &str = "fathom.";
+
+/// How a model turns pixels into features.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MethodKind {
+    /// Two streams that meet in bilinear branches.
+    Bilinear,
+    /// A classifier trained elsewhere.
+    Imported,
+}
+
+/// What a branch pools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pooling {
+    /// The outer product of the two streams.
+    Bilinear,
+    /// The colour stream's mean.
+    Color,
+    /// The depth stream's mean.
+    Depth,
+}
+
+/// One feature matrix of unit norm. The graph calls the `i`th one `branch{i}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Branch {
+    /// The tap point in the backbone.
+    pub tap: String,
+    /// What is pooled there.
+    pub pooling: Pooling,
+    /// Its rows and columns.
+    pub shape: [usize; 2],
+    /// The rows and columns that it has in the embedding.
+    pub short: [usize; 2],
+}
+
+/// What the model gave for the test frame when it was written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KnownAnswer {
+    /// Evenly spaced values of the embedding or, without one, of the centred log scores.
+    pub values: Vec<f32>,
+    /// The first of the scores.
+    pub scores: Vec<f32>,
+}
+
+/// Everything that is needed to use a model's graph, and where it came from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Metadata {
+    /// The version of the format.
+    pub format: u32,
+    /// How it turns pixels into features.
+    pub method: MethodKind,
+    /// The label of each score. An embedding has none.
+    pub labels: Vec<String>,
+    /// How a frame becomes the graph's inputs.
+    pub input: InputSpec,
+    /// The branches of a bilinear model.
+    pub branches: Vec<Branch>,
+    /// An object whose confidence is below this is unknown.
+    pub rejection_threshold: f32,
+    /// Where the backbone's weights came from.
+    pub origin: String,
+    /// The licence of those weights.
+    pub licence: String,
+    /// The activation ranges that narrow arithmetic needs.
+    pub ranges: Ranges,
+    /// Whether narrow arithmetic agreed with f32 closely enough to be the default.
+    pub narrow_by_default: bool,
+    /// Checked each time that the model is loaded.
+    pub known_answer: KnownAnswer,
+}
+
+impl Metadata {
+    pub(crate) fn new(method: MethodKind, input: InputSpec) -> Self {
+        Self {
+            format: FORMAT_VERSION,
+            method,
+            labels: Vec::new(),
+            input,
+            branches: Vec::new(),
+            rejection_threshold: 0.0,
+            origin: String::new(),
+            licence: String::new(),
+            ranges: Ranges::default(),
+            narrow_by_default: false,
+            known_answer: KnownAnswer::default(),
+        }
+    }
+
+    pub(super) fn to_entries(&self) -> Vec<StringStringEntryProto> {
+        // Through text, so that an f32 keeps its short decimal form.
+        let fields: Map<String, Value> = serde_json::to_string(self)
+            .and_then(|text| serde_json::from_str(&text))
+            .expect("metadata is a struct of plain data");
+        let entry = |(name, value): (String, Value)| StringStringEntryProto {
+            key: format!("{PREFIX}{name}"),
+            value: value.to_string(),
+        };
+        fields.into_iter().map(entry).collect()
+    }
+
+    pub(super) fn from_entries(entries: &[StringStringEntryProto]) -> Result<Self, String> {
+        let mut fields = Map::new();
+        for entry in entries {
+            if let Some(name) = entry.key.strip_prefix(PREFIX) {
+                let value = serde_json::from_str(&entry.value);
+                fields.insert(name.into(), value.map_err(|e| format!("{}: {e}", entry.key))?);
+            }
+        }
+        let metadata: Self = serde_json::from_value(fields.into()).map_err(|e| e.to_string())?;
+        metadata.input.check()?;
+        check_labels(&metadata.labels)?;
+        Ok(metadata)
+    }
+}
+
+/// Says why a list cannot be a model's labels, if it cannot.
+pub fn check_labels(labels: &[String]) -> Result<(), String> {
+    if labels.len() > MAX_CLASSES {
+        return Err(format!("{} labels are over the limit of {MAX_CLASSES}", labels.len()));
+    }
+    let mut seen = HashSet::new();
+    match labels.iter().find(|label| label.is_empty() || !seen.insert(*label)) {
+        Some(label) => Err(format!("the label {label:?} is empty or repeated")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,90 @@
+//! A result drawn over its colour image.
+
+use std::convert::Infallible;
+
+use embedded_graphics::mono_font::MonoTextStyleBuilder;
+use embedded_graphics::mono_font::iso_8859_15::FONT_7X13_BOLD as FONT;
+use embedded_graphics::pixelcolor::Rgb888;
+use embedded_graphics::prelude::*;
+use embedded_graphics::primitives::{PrimitiveStyle, Rectangle};
+use embedded_graphics::text::{Baseline, Text};
+use image::ImageEncoder;
+use image::codecs::png::PngEncoder;
+
+use super::text::caption;
+use crate::frame::ColorImage;
+use crate::runtime::Recognition;
+
+const PALETTE: [Rgb888; 6] = [
+    Rgb888::new(255, 200, 40),
+    Rgb888::new(70, 210, 255),
+    Rgb888::new(130, 235, 110),
+    Rgb888::new(255, 140, 200),
+    Rgb888::new(255, 150, 80),
+    Rgb888::new(190, 170, 255),
+];
+
+/// A PNG file of the frame with the scene's label, and each object's box, label and distance.
+pub fn annotated_png(result: &Recognition) -> Vec<u8> {
+    let mut canvas = Canvas(result.frame.color().clone());
+    let colored = || result.objects.iter().map(|o| (o, PALETTE[o.id as usize % PALETTE.len()]));
+    for (object, color) in colored() {
+        let rect = object.found.rect;
+        let corner = Point::new(rect.x0 as i32, rect.y0 as i32);
+        let outline = Rectangle::new(corner, Size::new(rect.width() as u32, rect.height() as u32));
+        let Ok(()) = outline.into_styled(PrimitiveStyle::with_stroke(color, 2)).draw(&mut canvas);
+    }
+    for (object, color) in colored() {
+        let (rect, distance) =
+            (object.found.rect, glam::Vec3::from(object.found.position_m).length());
+        let above =
+            Point::new(rect.x0 as i32 - 1, rect.y0 as i32 - FONT.character_size.height as i32);
+        canvas.write(&caption(&object.prediction), above, color);
+        canvas.write(&format!("{distance:.2} m"), Point::new(above.x, rect.y1 as i32), color);
+    }
+    if let Some(scene) = &result.scene {
+        canvas.write(&format!("scene: {}", caption(scene)), Point::new(4, 4), Rgb888::WHITE);
+    }
+    let (mut png, Size { width, height }) = (Vec::new(), canvas.size());
+    let pixels = bytemuck::cast_slice(canvas.0.pixels());
+    PngEncoder::new(&mut png)
+        .write_image(pixels, width, height, image::ExtendedColorType::Rgb8)
+        .expect("a whole image is written to memory");
+    png
+}
+
+struct Canvas(ColorImage);
+
+impl Canvas {
+    /// Writes black on `color`, moved as far as it takes to stay in the picture.
+    fn write(&mut self, text: &str, at: Point, color: Rgb888) {
+        let style = MonoTextStyleBuilder::new().font(&FONT).text_color(Rgb888::BLACK);
+        let style = style.background_color(color).build();
+        let mut text = Text::with_baseline(text, at, style, Baseline::Top);
+        let last = Point::zero() + self.size() - text.bounding_box().size;
+        text.position = at.component_min(last).component_max(Point::zero());
+        let Ok(_) = text.draw(self);
+    }
+}
+
+impl OriginDimensions for Canvas {
+    fn size(&self) -> Size {
+        Size::new(self.0.width() as u32, self.0.height() as u32)
+    }
+}
+
+impl DrawTarget for Canvas {
+    type Color = Rgb888;
+    type Error = Infallible;
+
+    fn draw_iter<I: IntoIterator<Item = Pixel<Rgb888>>>(
+        &mut self,
+        pixels: I,
+    ) -> Result<(), Infallible> {
+        let bounds = self.bounding_box();
+        for Pixel(at, color) in pixels.into_iter().filter(|pixel| bounds.contains(pixel.0)) {
+            self.0[(at.x as usize, at.y as usize)] = [color.r(), color.g(), color.b()].into();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! A subject becomes a network's inputs, exactly as its model file says.
+
+mod color;
+mod depth;
+mod encode;
+mod framing;
+
+use crate::Result;
+use crate::engine::Spread;
+use crate::frame::Subject;
+use crate::model::{InputSpec, Layout};
+use framing::Framing;
+
+/// A network's inputs, and the buffers that making them reuses.
+#[derive(Default)]
+pub(crate) struct Prepared {
+    /// The planes of colour, then those of depth.
+    planes: Vec<f32>,
+    color: color::Buffers,
+    depth: depth::Buffers,
+}
+
+impl Prepared {
+    /// Fills the inputs from `subject`. Returns `false` where one that the network reads is dead:
+    /// colour that is black or blank, or depth with next to nothing measured.
+    pub fn fill(&mut self, spec: &InputSpec, subject: &Subject, spread: Spread) -> Result<bool> {
+        let area = spec.width * spec.height;
+        self.planes.resize((3 + spec.depth.mean.len()) * area, 0.0);
+        let (color_planes, depth_planes) = self.planes.split_at_mut(3 * area);
+        let Some(framing) = Framing::new(spec, subject)? else { return Ok(false) };
+        let mut color = || match spec.layout {
+            Layout::Depth => Ok(true),
+            _ => self.color.fill(spec, subject.frame(), &framing, color_planes),
+        };
+        let mut depth = || match spec.layout {
+            Layout::Color => Ok(true),
+            _ => self.depth.fill(spec, subject.frame(), &framing, depth_planes),
+        };
+        let (color, depth) = match spread {
+            Spread::Pool if rayon::current_num_threads() > 1 => rayon::join(depth, color),
+            _ => (color(), depth()),
+        };
+        Ok(color? & depth?)
+    }
+
+    /// The inputs, in the graph's order.
+    pub fn inputs(&self, spec: &InputSpec) -> Vec<&[f32]> {
+        let (color, depth) = self.planes.split_at(3 * spec.width * spec.height);
+        match spec.layout {
+            Layout::Both => vec![color, depth],
+            Layout::Color => vec![color],
+            Layout::Depth => vec![depth],
+            Layout::Stacked => vec![&self.planes],
+        }
+    }
+}
+
+/// Runs `work` compiled for the widest vectors that this CPU has. What it calls must be inlined.
+#[inline(always)]
+pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    fearless_simd::dispatch!(fearless_simd::Level::new(), _ => work())
+}
+
+fn resize_failed(error: impl std::fmt::Display) -> crate::Error {
+    crate::Error::Frame { problem: format!("it cannot be resized: {error}") }
+}
+
+#[cfg(test)]
+mod tests;

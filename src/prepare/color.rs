@@ -1,0 +1,85 @@
+//! The colour input: resized, split into planes and normalised.
+
+use fast_image_resize::images::{Image, ImageRef};
+use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+
+use super::framing::Framing;
+use super::{resize_failed, vectorised};
+use crate::Result;
+use crate::frame::{Frame, Rgb};
+use crate::model::InputSpec;
+
+/// Colour is dead where nearly all of it lies within this many levels: black, white or blank.
+const DEAD_SPREAD: u8 = 10;
+
+#[derive(Default)]
+pub(super) struct Buffers {
+    resizer: Resizer,
+    resized: Vec<Rgb>,
+}
+
+impl Buffers {
+    /// Writes the three planes, and says whether the image is alive.
+    pub fn fill(
+        &mut self,
+        spec: &InputSpec,
+        frame: &Frame,
+        framing: &Framing,
+        planes: &mut [f32],
+    ) -> Result<bool> {
+        let Framing { from, to, .. } = *framing;
+        let (image, kind) = (frame.color(), PixelType::U8x3);
+        self.resized.resize(to.area(), Rgb::default());
+        let bytes = bytemuck::cast_slice(image.pixels());
+        let source = ImageRef::new(image.width() as u32, image.height() as u32, bytes, kind);
+        let bytes = bytemuck::cast_slice_mut(&mut self.resized);
+        let target = Image::from_slice_u8(to.width() as u32, to.height() as u32, bytes, kind);
+        let options = ResizeOptions::new()
+            .resize_alg(ResizeAlg::Convolution(FilterType::Bilinear))
+            .crop(from.x0 as f64, from.y0 as f64, from.width() as f64, from.height() as f64);
+        let (source, mut target) = (source.map_err(resize_failed)?, target.map_err(resize_failed)?);
+        self.resizer.resize(&source, &mut target, &options).map_err(resize_failed)?;
+
+        if framing.object.is_some() {
+            planes.fill(0.0);
+        }
+        let (first, rest) = planes.split_at_mut(spec.width * spec.height);
+        let (green, last) = rest.split_at_mut(first.len());
+        let mut gain = spec.std.map(|std| 1.0 / (255.0 * std));
+        let mut offset = [0, 1, 2].map(|c| -spec.mean[c] / spec.std[c]);
+        let (red, blue) = if spec.bgr { (last, first) } else { (first, last) };
+        if spec.bgr {
+            gain.reverse();
+            offset.reverse();
+        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for (y, row) in self.resized.chunks_exact(to.width()).enumerate() {
+                    let span = framing.object.as_ref().map_or(0..row.len(), |o| o.spans[y].clone());
+                    let start = (to.y0 + y) * spec.width + to.x0 + span.start;
+                    let out =
+                        red[start..].iter_mut().zip(&mut green[start..]).zip(&mut blue[start..]);
+                    for (((red, green), blue), pixel) in out.zip(&row[span]) {
+                        *red = f32::from(pixel.r) * gain[0] + offset[0];
+                        *green = f32::from(pixel.g) * gain[1] + offset[1];
+                        *blue = f32::from(pixel.b) * gain[2] + offset[2];
+                    }
+                }
+            },
+        );
+        Ok(is_alive(&self.resized))
+    }
+}
+
+/// Whether any channel varies, leaving out the odd hot pixel or status light.
+fn is_alive(pixels: &[Rgb]) -> bool {
+    let channels: [fn(&Rgb) -> u8; 3] = [|p| p.g, |p| p.r, |p| p.b];
+    channels.into_iter().any(|channel| {
+        let mut levels: Vec<u8> =
+            pixels.iter().step_by((pixels.len() / 500) | 1).map(channel).collect();
+        let (tail, last) = (levels.len() / 100, levels.len() - 1);
+        let low = *levels.select_nth_unstable(tail).1;
+        *levels.select_nth_unstable(last - tail).1 - low > DEAD_SPREAD
+    })
+}

@@ -1,0 +1,7 @@
+//! From frames to results.
+
+mod pipeline;
+mod recognition;
+
+pub use pipeline::{Objects, Pipeline, Results};
+pub use recognition::{Object, Recognition};

@@ -1,0 +1,148 @@
+//! One frame on disk, and the calibration that its layout gives it.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::decode;
+use crate::files::{folder_of, read_text};
+use crate::frame::{Calibration, DepthScale, Frame, Intrinsics, Mask};
+use crate::{Error, Result};
+
+/// The files of one frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FrameFiles {
+    /// The colour image.
+    pub color: PathBuf,
+    /// The depth image.
+    pub depth: PathBuf,
+    /// An object's mask: any pixel but black is the object's.
+    pub mask: Option<PathBuf>,
+    /// The camera, in Open3D's JSON with an optional `depth_scale`.
+    pub intrinsic: Option<PathBuf>,
+}
+
+impl FrameFiles {
+    /// Reads the frame. What `calibration` gives takes the place of what the files say.
+    pub fn read(&self, calibration: Calibration) -> Result<Frame> {
+        let (color, depth) =
+            rayon::join(|| decode::color(&self.color), || decode::depth(&self.depth));
+        let (color, (mut depth, depth_scale)) = (color?, depth?);
+        if self.sun_folder().is_some() {
+            depth.pixels_mut().iter_mut().for_each(|z| *z = z.rotate_right(3));
+        }
+        let mut frame = Frame::new(color, depth, calibration).map_err(|error| {
+            Error::input(&self.depth, format!("does not fit {}: {error}", self.color.display()))
+        })?;
+        if calibration.intrinsics.is_none() || calibration.depth_scale.is_none() {
+            let of_format = Calibration { intrinsics: None, depth_scale };
+            frame.calibration =
+                calibration.or(self.stated(&frame)?).or(self.of_layout()?).or(of_format);
+        }
+        frame.name = self.color.file_name().map(|name| name.to_string_lossy().into());
+        Ok(frame)
+    }
+
+    /// Reads the mask of `frame`, if it has one.
+    pub fn read_mask(&self, frame: &Frame) -> Result<Option<Mask>> {
+        let Some(path) = &self.mask else { return Ok(None) };
+        let mask = decode::mask(path)?;
+        if mask.bounds() != frame.bounds() {
+            return Err(Error::input(path, format!("not the size of {}", self.color.display())));
+        }
+        Ok(Some(mask))
+    }
+
+    /// The folder of a frame in SUN RGB-D's layout.
+    pub(crate) fn sun_folder(&self) -> Option<PathBuf> {
+        sun_folder(&self.color)
+    }
+
+    /// The `category_instance_video_frame` of a crop in the Washington layout.
+    pub(crate) fn washington_name(&self) -> Option<&str> {
+        self.depth.file_stem()?.to_str()?.strip_suffix("_depthcrop")
+    }
+
+    fn stated(&self, frame: &Frame) -> Result<Calibration> {
+        #[derive(Deserialize)]
+        struct Open3d {
+            width: Option<usize>,
+            height: Option<usize>,
+            intrinsic_matrix: [f32; 9],
+            depth_scale: Option<f32>,
+        }
+        let Some(path) = &self.intrinsic else { return Ok(Calibration::default()) };
+        let bad = |problem: &dyn std::fmt::Display| Error::input(path, problem);
+        let stated: Open3d = serde_json::from_str(&read_text(path)?).map_err(|e| bad(&e))?;
+        // Open3D writes columns; a matrix typed by rows cannot be taken for one.
+        let intrinsics = match stated.intrinsic_matrix {
+            [fx, 0.0, 0.0, 0.0, fy, 0.0, cx, cy, 1.0]
+            | [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, 1.0] => {
+                Intrinsics::new(fx, fy, cx, cy).map_err(|e| bad(&e))?
+            }
+            _ => return Err(bad(&"intrinsic_matrix must be [fx, 0, 0, 0, fy, 0, cx, cy, 1]")),
+        };
+        let size = (frame.bounds().width(), frame.bounds().height());
+        let meant = (stated.width.unwrap_or(size.0), stated.height.unwrap_or(size.1));
+        if meant != size && frame.calibration.intrinsics.is_none() {
+            return Err(bad(&format!(
+                "it is for images of {}x{}, but {} is {}x{}; correct it, or pass --intrinsics",
+                meant.0,
+                meant.1,
+                self.color.display(),
+                size.0,
+                size.1
+            )));
+        }
+        let depth_scale = stated.depth_scale.map(DepthScale::new).transpose();
+        Ok(Calibration {
+            intrinsics: Some(intrinsics),
+            depth_scale: depth_scale.map_err(|e| bad(&e))?,
+        })
+    }
+
+    fn of_layout(&self) -> Result<Calibration> {
+        let mut depth_scale = Some(DepthScale::MILLIMETRES);
+        let intrinsics = if let Some(folder) = self.sun_folder() {
+            let [fx, _, cx, _, fy, cy, ..] = numbers::<9>(&folder.join("intrinsics.txt"))?;
+            Some(Intrinsics::new(fx, fy, cx, cy)?)
+        } else if let Some(name) = self.washington_name() {
+            let path = self.depth.with_file_name(format!("{name}_loc.txt"));
+            // Both the crop's corner and the centre (320, 240) are counted from 1.
+            let corner = path.exists().then(|| numbers(&path)).transpose()?;
+            corner.map(|[x, y]| Intrinsics::new(570.3, 570.3, 320.0 - x, 240.0 - y)).transpose()?
+        } else if is_tum(&self.color) {
+            depth_scale = Some(DepthScale::new(5000.0)?);
+            Some(Intrinsics::new(525.0, 525.0, 319.5, 239.5)?)
+        } else {
+            return Ok(Calibration::default());
+        };
+        Ok(Calibration { intrinsics, depth_scale })
+    }
+}
+
+pub(super) fn sun_folder(color: &Path) -> Option<PathBuf> {
+    let folder = above(folder_of(color));
+    let marked = folder.join("image").is_dir() && folder.join("intrinsics.txt").is_file();
+    let native =
+        ["scene.txt", "extrinsics", "depth_bfx"].iter().any(|part| folder.join(part).exists());
+    (marked && native).then_some(folder)
+}
+
+pub(super) fn is_tum(color: &Path) -> bool {
+    let folder = above(folder_of(color));
+    ["rgb.txt", "depth.txt"].iter().all(|list| folder.join(list).is_file())
+}
+
+/// The folder above `folder`, however that is spelt.
+pub(super) fn above(folder: &Path) -> PathBuf {
+    if folder.file_name().is_some() { folder_of(folder).into() } else { folder.join("..") }
+}
+
+fn numbers<const N: usize>(path: &Path) -> Result<[f32; N]> {
+    let text = read_text(path)?;
+    let words = text.split([',', ' ', '\t', '\r', '\n']).filter(|word| !word.is_empty());
+    let numbers: Option<Vec<f32>> = words.map(|word| word.parse().ok()).collect();
+    let numbers = numbers.and_then(|numbers| numbers.try_into().ok());
+    numbers.ok_or_else(|| Error::input(path, format!("it should hold {N} numbers")))
+}

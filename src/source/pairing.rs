@@ -1,0 +1,226 @@
+//! Finding each colour image's depth image, mask and calibration by name.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use super::decode::EXTENSIONS;
+use super::files::{FrameFiles, above, is_tum, sun_folder};
+use crate::files::folder_of;
+use crate::{Error, Result};
+
+const COLOR_WORDS: [&str; 3] = ["color", "colour", "rgb"];
+const INTRINSIC_NAMES: [&str; 2] = ["intrinsic", "camera_intrinsic"];
+/// TUM's colour and depth are stamped apart; they pair within this many seconds.
+const TUM_TOLERANCE_S: f64 = 0.02;
+
+/// The frames at `path`, which is a colour image or a folder searched `levels` deep, in natural
+/// order. An image that lacks its partner is an error.
+pub(crate) fn find_frames(path: &Path, levels: usize) -> Result<Vec<FrameFiles>> {
+    let mut folders = Folders::default();
+    if !path.metadata().map_err(Error::io("read", path))?.is_dir() {
+        let frame = folders.frame(path, folder_of(path))?;
+        return Ok(vec![frame.ok_or_else(|| no_partner(path))?]);
+    }
+    let mut images = Vec::new();
+    let walk = WalkDir::new(path).follow_links(true).max_depth(levels).into_iter();
+    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
+        let entry = entry.map_err(|error| Error::input(path, error))?;
+        if entry.file_type().is_file() && is_image(entry.path()) {
+            images.push(entry.into_path());
+        }
+    }
+    images.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()));
+
+    let (mut frames, mut single) = (Vec::new(), Vec::new());
+    for image in images {
+        match folders.frame(&image, path)? {
+            Some(frame) => frames.push(frame),
+            None => single.push(image),
+        }
+    }
+    let partners: HashSet<_> =
+        frames.iter().flat_map(|f| f.mask.iter().chain([&f.depth])).collect();
+    let depth_folders: HashSet<_> = frames.iter().map(|frame| folder_of(&frame.depth)).collect();
+    for image in single.iter().filter(|image| !partners.contains(image) && !is_tum(image)) {
+        let (stem, folder) = (stem(image), lower_name(folder_of(image)));
+        let names_color = |name: &str| COLOR_WORDS.iter().any(|word| name.contains(word));
+        let lost = if stem.contains("depth") || folder == "depth" {
+            !names_color(&stem) && depth_folders.contains(folder_of(image))
+        } else {
+            names_color(&stem) || COLOR_WORDS.contains(&folder.as_str()) || stem.ends_with("_crop")
+        };
+        if lost {
+            return Err(no_partner(image));
+        }
+        log::debug!("{} has no partner, and is passed over", image.display());
+    }
+    Ok(frames)
+}
+
+fn no_partner(image: &Path) -> Error {
+    let (stem, extension) = (stem(image), "png");
+    let problem = match partner_stems(&stem, "depth").first() {
+        _ if stem.contains("depth") || lower_name(folder_of(image)) == "depth" => {
+            "this depth image has no colour partner, or was named in its place; name the colour \
+             image, add it, or move this one away"
+                .into()
+        }
+        _ if !is_image(image) => format!("not an image; Fathom reads {}", EXTENSIONS.join(", ")),
+        expected => format!(
+            "its depth partner is missing; add {}.{extension} beside it, or a file of its own \
+             name in a sibling folder called depth",
+            expected.map_or("", String::as_str)
+        ),
+    };
+    Error::input(image, problem)
+}
+
+/// Folders' entries by lower-case stem, each folder read once.
+#[derive(Default)]
+struct Folders {
+    entries: HashMap<PathBuf, HashMap<String, Vec<PathBuf>>>,
+    stamps: HashMap<PathBuf, Vec<(f64, PathBuf)>>,
+}
+
+impl Folders {
+    /// The frame whose colour image is `color`, if it is one. Calibration is sought up to `root`.
+    fn frame(&mut self, color: &Path, root: &Path) -> Result<Option<FrameFiles>> {
+        let Some(depth) = self.partner(color, "depth")? else { return Ok(None) };
+        let folder = folder_of(color);
+        let own = partner_stems(&stem(color), "intrinsic");
+        let is_json =
+            |path: &Path| path.extension().is_some_and(|e| e.eq_ignore_ascii_case("json"));
+        let mut intrinsic = self.one(folder, &own, is_json)?;
+        let shared = folder.ancestors().take_while(|above| above.starts_with(root));
+        let over_siblings = (folder_of(&depth) != folder).then(|| above(folder));
+        for folder in [folder].into_iter().chain(shared).chain(over_siblings.as_deref()) {
+            if intrinsic.is_none() {
+                intrinsic = self.one(folder, &INTRINSIC_NAMES.map(String::from), is_json)?;
+            }
+        }
+        let mask = self.partner(color, "mask")?;
+        Ok(Some(FrameFiles { color: color.into(), depth, mask, intrinsic }))
+    }
+
+    /// The image that has `word` where `color` has its word for colour.
+    fn partner(&mut self, color: &Path, word: &str) -> Result<Option<PathBuf>> {
+        let (folder, stem) = (folder_of(color), stem(color));
+        let mut stems = partner_stems(&stem, word);
+        if let Some(partner) = self.one(folder, &stems, is_image)? {
+            return Ok(Some(partner));
+        }
+        let siblings = match lower_name(folder).as_str() {
+            "image" | "images" => vec![word.into()],
+            name => replacements(name, word),
+        };
+        let Some(sibling) = self.one(&above(folder), &siblings, Path::is_dir)? else {
+            return Ok(None);
+        };
+        stems.push(stem.clone());
+        if let Some(partner) = self.one(&sibling, &stems, is_image)? {
+            return Ok(Some(partner));
+        }
+        if sun_folder(color).is_some() {
+            let mut images = self.read(&sibling)?.values().flatten().filter(|path| is_image(path));
+            return Ok(images.next().filter(|_| images.next().is_none()).cloned());
+        }
+        match stem.parse() {
+            Ok(stamp) if is_tum(color) => self.nearest(&sibling, stamp),
+            _ => Ok(None),
+        }
+    }
+
+    /// The entry with the first of `stems` that any has. Two that share it are ambiguous.
+    fn one(
+        &mut self,
+        folder: &Path,
+        stems: &[String],
+        wanted: impl Fn(&Path) -> bool,
+    ) -> Result<Option<PathBuf>> {
+        for stem in stems {
+            let entries = self.read(folder)?.get(stem).into_iter().flatten();
+            match entries.filter(|path| wanted(path)).collect::<Vec<_>>()[..] {
+                [] => {}
+                [only] => return Ok(Some(only.clone())),
+                [first, second, ..] => {
+                    let problem = format!("{} has the same name; keep one", second.display());
+                    return Err(Error::input(first, problem));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn nearest(&mut self, folder: &Path, stamp_s: f64) -> Result<Option<PathBuf>> {
+        if !self.stamps.contains_key(folder) {
+            let images = self.read(folder)?.values().flatten().filter(|path| is_image(path));
+            let mut stamps: Vec<(f64, _)> =
+                images.filter_map(|path| Some((stem(path).parse().ok()?, path.clone()))).collect();
+            stamps.sort_by(|a, b| a.0.total_cmp(&b.0));
+            self.stamps.insert(folder.into(), stamps);
+        }
+        let stamps = &self.stamps[folder];
+        let after = stamps.partition_point(|(other, _)| *other < stamp_s);
+        let around = stamps.iter().skip(after.saturating_sub(1)).take(2);
+        let gaps = around.map(|(other, path)| ((other - stamp_s).abs(), path));
+        let nearest = gaps.min_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(nearest.filter(|(gap, _)| *gap <= TUM_TOLERANCE_S).map(|(_, path)| path.clone()))
+    }
+
+    fn read(&mut self, folder: &Path) -> Result<&HashMap<String, Vec<PathBuf>>> {
+        if !self.entries.contains_key(folder) {
+            let mut entries = HashMap::<_, Vec<_>>::new();
+            for entry in folder.read_dir().map_err(Error::io("list", folder))? {
+                let entry = entry.map_err(Error::io("list", folder))?;
+                let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                let key = if is_folder { lower_name(&entry.path()) } else { stem(&entry.path()) };
+                entries.entry(key).or_default().push(entry.path());
+            }
+            self.entries.insert(folder.into(), entries);
+        }
+        Ok(&self.entries[folder])
+    }
+}
+
+/// The stems that a colour image's partner may have, the likeliest first.
+fn partner_stems(stem: &str, word: &str) -> Vec<String> {
+    let mut stems = replacements(stem, word);
+    stems.extend(stem.strip_suffix("_crop").map(|name| format!("{name}_{word}crop")));
+    stems.extend(["_", "-"].map(|joint| format!("{stem}{joint}{word}")));
+    stems
+}
+
+/// `name` with `word` in place of each of its words for colour in turn, from the last.
+fn replacements(name: &str, word: &str) -> Vec<String> {
+    let places = COLOR_WORDS.iter().flat_map(|color| name.rmatch_indices(color));
+    places
+        .map(|(at, color)| format!("{}{word}{}", &name[..at], &name[at + color.len()..]))
+        .collect()
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn lower_name(path: &Path) -> String {
+    let whole = path.file_name().is_none().then(|| path.canonicalize().ok()).flatten();
+    whole
+        .as_deref()
+        .unwrap_or(path)
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
+}
+
+fn is_image(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b".") || name == "__MACOSX")
+}
