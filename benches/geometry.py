@@ -3,7 +3,8 @@
     python benches/geometry.py FOLDER    # needs numpy and open3d, on Linux
 
 FOLDER holds NAME-depth.png, intrinsic.json and perhaps boxes.csv. Open3D is tried in many
-set-ups. With boxes.csv, its best is the fastest that finds nine boxes in ten; without, the fastest.
+set-ups. With boxes.csv there are two ratios: to the fastest that finds as many boxes as Fathom,
+and to the fastest that finds nine in ten.
 """
 
 import argparse
@@ -62,7 +63,7 @@ def open3d_boxes(depth: Any, lens: Lens, stride: int, voxel_m: float, tries: int
 def time_open3d(paths: list[Path], lens: Lens, runs: int) -> list[Result]:
     images = [o3d.io.read_image(str(path)) for path in paths]
     results = []
-    samplings = [(2, 0.01), (4, 0.0), (4, 0.015), (6, 0.0), (8, 0.0), (12, 0.0)]
+    samplings = [(2, 0.01), (4, 0.0), (4, 0.015), (5, 0.0), (6, 0.0), (8, 0.0), (12, 0.0), (16, 0.0)]
     for (stride, voxel_m), tries in itertools.product(samplings, [30, 100]):
         o3d.utility.random.seed(0)
         times: list[list[float]] = [[] for _ in images]
@@ -119,9 +120,11 @@ def compare(folder: Path, program: str, runs: int) -> None:
         total = sum(map(len, result.boxes))
         score = f"{found(result)} of {len(truth)} true boxes among " if truth else ""
         print(f"  {result.name:48}{result.ms:7.2f} ms  {score}{total} objects")
-    enough = min(0.9 * len(truth), max(map(found, peers)))
-    best = min((peer for peer in peers if found(peer) >= enough), key=lambda peer: peer.ms)
-    print(f"  {best.ms / ours.ms:.1f}x the best: {best.name}")
+    bars = {"as many boxes": found(ours), "nine boxes in ten": 0.9 * len(truth)}
+    for bar, boxes in (bars if truth else {"anything": 0}).items():
+        if able := [peer for peer in peers if found(peer) >= boxes]:
+            best = min(able, key=lambda peer: peer.ms)
+            print(f"  {best.ms / ours.ms:.1f}x the fastest that finds {bar}: {best.name}")
 
 
 def main() -> None:

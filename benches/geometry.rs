@@ -1,7 +1,7 @@
 //! Times the object finder for `benches/geometry.py`.
 //!
 //! Takes `fx,fy,cx,cy`, depth units a metre, a number of runs and depth images. Prints one line of
-//! JSON an image: the median time and the boxes.
+//! JSON an image: the median time and the boxes. With no arguments it times simulated frames.
 
 use std::error::Error;
 use std::hint::black_box;
@@ -9,12 +9,42 @@ use std::time::Instant;
 
 use fathom::frame::{Camera, DepthImage};
 use fathom::geometry::{Finder, FinderSettings};
+use fathom::source::sim::Sim;
+
+fn timed<T>(times_ms: &mut Vec<f64>, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = black_box(work());
+    times_ms.push(start.elapsed().as_secs_f64() * 1e3);
+    result
+}
+
+fn median(mut times_ms: Vec<f64>) -> f64 {
+    times_ms.sort_by(f64::total_cmp);
+    times_ms[times_ms.len() / 2]
+}
+
+fn simulated() -> Result<(), Box<dyn Error>> {
+    let mut finder = Finder::new(FinderSettings::default())?;
+    for (width, height) in [(640, 480), (1280, 720)] {
+        let sim = Sim::new(0).with_resolution(width, height)?;
+        let (mut render_ms, mut find_ms) = (Vec::new(), Vec::new());
+        for index in 0..60 {
+            let (frame, _) = timed(&mut render_ms, || sim.render(7 * index));
+            timed(&mut find_ms, || finder.find(frame.depth(), &sim.camera()));
+        }
+        println!(
+            "{width}x{height}: find {:.2} ms, render {:.1} ms",
+            median(find_ms),
+            median(render_ms)
+        );
+    }
+    Ok(())
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     let [intrinsics, depth_scale, runs, paths @ ..] = &args[..] else {
-        eprintln!("skipped: benches/geometry.py runs this, with a folder of frames");
-        return Ok(());
+        return simulated();
     };
     let camera = Camera { intrinsics: intrinsics.parse()?, depth_scale: depth_scale.parse()? };
     let mut frames = Vec::new();
@@ -27,15 +57,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The frames take turns, so that the branch predictor cannot learn one of them.
     for _ in 0..runs.parse::<usize>()?.max(1) {
         for (depth, times_ms) in &mut frames {
-            let start = Instant::now();
-            black_box(finder.find(black_box(depth), &camera));
-            times_ms.push(start.elapsed().as_secs_f64() * 1e3);
+            timed(times_ms, || finder.find(black_box(depth), &camera));
         }
     }
-    for (depth, mut times_ms) in frames {
-        times_ms.sort_by(f64::total_cmp);
+    for (depth, times_ms) in frames {
         let boxes: Vec<_> = finder.find(&depth, &camera).iter().map(|found| found.rect).collect();
-        println!("{}", serde_json::json!({ "ms": times_ms[times_ms.len() / 2], "boxes": boxes }));
+        println!("{}", serde_json::json!({ "ms": median(times_ms), "boxes": boxes }));
     }
     Ok(())
 }

@@ -123,19 +123,22 @@ impl Clusters {
             return pieces;
         }
         self.open.clone_from(&supports.labels);
-        let mut seed = 0;
-        while let Some(skipped) = self.open[seed..].iter().position(|&label| label >= ABOVE) {
-            seed += skipped;
-            let support = usize::from(self.open[seed] - ABOVE);
-            let points = self.flood(seed, grid, supports);
-            if points.len() >= MIN_CELLS {
-                let mut whole = Piece::new(points, support, grid.pitch);
-                whole.from_furniture = whole.rises_on();
-                // A room's furniture has parts of every size and shape; on a table, it is worth
-                // freeing an object from the lamp that it touches.
-                let is_furniture = whole.from_furniture || whole.outline.length() > max_size_m;
-                if !is_furniture || supports.list[support].is_table {
-                    self.split(whole, 0, grid, &mut pieces);
+        for start in (0..self.open.len()).step_by(32) {
+            let stretch = start..self.open.len().min(start + 32);
+            while self.open[stretch.clone()].iter().fold(0, |most, &label| label.max(most)) >= ABOVE
+            {
+                let seed = stretch.clone().find(|&cell| self.open[cell] >= ABOVE).unwrap_or(start);
+                let support = usize::from(self.open[seed] - ABOVE);
+                let points = self.flood(seed, grid, supports);
+                if points.len() >= MIN_CELLS {
+                    let mut whole = Piece::new(points, support, grid.pitch);
+                    whole.from_furniture = whole.rises_on();
+                    // A room's furniture has parts of every size and shape; on a table, it is worth
+                    // freeing an object from the lamp that it touches.
+                    let is_furniture = whole.from_furniture || whole.outline.length() > max_size_m;
+                    if !is_furniture || supports.list[support].is_table {
+                        self.split(whole, 0, grid, &mut pieces);
+                    }
                 }
             }
         }
@@ -162,14 +165,22 @@ impl Clusters {
             return None;
         }
         self.patches.find(&piece.points, grid);
-        let tried = cuts.iter().filter_map(|cut| {
+        let mut best = (f32::INFINITY, None);
+        for cut in cuts {
             let mut sides: Vec<bool> = piece.points.iter().map(|p| cut.is_before(p)).collect();
-            let crossed = self.patches.settle(&mut sides);
-
-            (crossed < MAX_CROSSED * if cut.is_at_rim { 2.5 } else { 1.0 })
-                .then_some((crossed - 0.1 * cut.score, sides))
-        });
-        tried.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, sides)| sides)
+            let crossed = self
+                .patches
+                .settle(&mut sides, MAX_CROSSED * if cut.is_at_rim { 2.5 } else { 1.0 });
+            match crossed {
+                // The cuts come plainest first, so none can beat a clean one.
+                Some(0.0) if best.1.is_none() => return Some(sides),
+                Some(crossed) if crossed - 0.1 * cut.score < best.0 => {
+                    best = (crossed - 0.1 * cut.score, Some(sides))
+                }
+                _ => {}
+            }
+        }
+        best.1
     }
 
     /// Takes every cell that is connected in space to `seed`, over the same support.

@@ -47,12 +47,15 @@ impl Grid {
         let metres_per_unit = camera.depth_scale.units_per_metre().recip();
         let inner = self.z_m.chunks_exact_mut(self.width).skip(1).take(self.height - 2);
         for (cells, row) in inner.zip(depth.rows().skip(step / 2).step_by(step)) {
-            for (cell, pixels) in cells[1..].iter_mut().zip(row.chunks_exact(step)) {
-                *cell = f32::from(pixels[step / 2]);
+            // A constant stride lets the usual cases vectorise.
+            match step {
+                3 => pick(row, 3, &mut cells[1..]),
+                4 => pick(row, 4, &mut cells[1..]),
+                _ => pick(row, step, &mut cells[1..]),
             }
             for cell in cells {
                 let z_m = *cell * metres_per_unit;
-                *cell = if z_m <= far_m && *cell < f32::from(u16::MAX) { z_m } else { 0.0 };
+                *cell = if (z_m <= far_m) & (*cell < f32::from(u16::MAX)) { z_m } else { 0.0 };
             }
         }
     }
@@ -80,4 +83,23 @@ impl Grid {
     pub fn reach_m(&self, z_m: f32) -> f32 {
         3.5 * self.pitch * z_m + 1.7 * self.depth_step_m(z_m)
     }
+}
+
+#[inline(always)]
+fn pick(row: &[u16], step: usize, cells: &mut [f32]) {
+    for (cell, pixels) in cells.iter_mut().zip(row.chunks_exact(step)) {
+        *cell = f32::from(pixels[step / 2]);
+    }
+}
+
+/// The first and last index of `value` in a row. It tests 16 at a time, which vectorises.
+#[inline]
+pub(super) fn ends_of<T: Copy + PartialEq>(row: &[T], value: T) -> Option<[usize; 2]> {
+    let has_it = |chunk: &[T; 16]| chunk.iter().fold(false, |any, &item| any | (item == value));
+    let (chunks, _) = row.as_chunks();
+    let from = 16 * chunks.iter().position(has_it).unwrap_or(chunks.len());
+    let first = from + row[from..].iter().position(|&item| item == value)?;
+    let (_, chunks) = row.as_rchunks();
+    let to = row.len() - 16 * chunks.iter().rev().position(has_it).unwrap_or(chunks.len());
+    Some([first, row[..to].iter().rposition(|&item| item == value)?])
 }

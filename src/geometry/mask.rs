@@ -1,7 +1,7 @@
 //! Traces an object at full resolution, around the cells that it was found in.
 
 use super::cluster::Piece;
-use super::grid::Grid;
+use super::grid::{Grid, ends_of};
 use super::outline::{max, min};
 use super::support::Support;
 use crate::frame::{Camera, DepthImage, Mask, Rect};
@@ -34,11 +34,10 @@ pub(super) fn trace(
         if y % step == 0 {
             let spans = &spans[(y / step + 1 - cells.y0) * cells.width()..];
             let spans = &spans[area.x0 / step + 1 - cells.x0..];
-            for ((near, far), span) in
-                near_m.chunks_mut(step).zip(far_m.chunks_mut(step)).zip(spans)
-            {
-                near.fill(span.0);
-                far.fill(span.1);
+            for offset in 0..step.min(width) {
+                for (x, span) in (offset..width).step_by(step).zip(spans) {
+                    (near_m[x], far_m[x]) = *span;
+                }
             }
         }
         let slope = plane.normal.y * (y as f32 - lens.cy) / lens.fy + plane.normal.z;
@@ -102,8 +101,8 @@ fn fill_holes(
     for (y, (row, below)) in
         pixels.chunks_exact_mut(width).zip(below.chunks_exact(width)).enumerate()
     {
-        let Some(first) = row.iter().position(|&inside| inside) else { continue };
-        let end = row.iter().rposition(|&inside| inside)? + 1;
+        let Some([first, last]) = ends_of(row, true) else { continue };
+        let end = last + 1;
         tight =
             Rect { x0: tight.x0.min(first), y0: tight.y0.min(y), x1: tight.x1.max(end), y1: y + 1 };
         let units = &depth.pixels()[(area.y0 + y) * depth.width() + area.x0..][first..end];

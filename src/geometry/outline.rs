@@ -4,16 +4,19 @@ use std::array::from_fn;
 use std::f32::consts::PI;
 use std::sync::LazyLock;
 
-use glam::Vec2;
+use glam::{Vec2, Vec4};
 
 /// Directions in half a turn.
 pub(super) const DIRECTIONS: usize = 16;
+/// Directions in a quarter turn, and so the index of straight ahead.
+pub(super) const QUARTER: usize = DIRECTIONS / 2;
 
-static COS_SIN: LazyLock<[[f32; DIRECTIONS]; 2]> =
-    LazyLock::new(|| [from_fn(|k| direction(k).x), from_fn(|k| direction(k).y)]);
+static COS_SIN: LazyLock<[[f32; DIRECTIONS]; 2]> = LazyLock::new(|| {
+    [f32::cos, f32::sin].map(|part| from_fn(|k| part(k as f32 * PI / DIRECTIONS as f32)))
+});
 
 pub(super) fn direction(k: usize) -> Vec2 {
-    Vec2::from_angle(k as f32 * PI / DIRECTIONS as f32)
+    Vec2::new(COS_SIN[0][k], COS_SIN[1][k])
 }
 
 /// The index of the direction most nearly parallel to `line`.
@@ -70,13 +73,14 @@ impl Outline {
     }
 
     /// The distance between two outlines; where they overlap, minus the depth of the overlap.
-    #[inline]
+    #[inline(always)]
     pub fn gap(&self, other: &Self) -> f32 {
-        let gaps: [f32; DIRECTIONS] =
-            from_fn(|k| max(self.low[k] - other.high[k], other.low[k] - self.high[k]));
-        let folded: [f32; 4] =
-            from_fn(|k| max(max(gaps[k], gaps[k + 4]), max(gaps[k + 8], gaps[k + 12])));
-        max(max(folded[0], folded[2]), max(folded[1], folded[3]))
+        let quad = |values: &[f32; DIRECTIONS], k: usize| Vec4::from_slice(&values[k..]);
+        let gaps = |k: usize| {
+            (quad(&self.low, k) - quad(&other.high, k))
+                .max(quad(&other.low, k) - quad(&self.high, k))
+        };
+        gaps(0).max(gaps(4)).max(gaps(8).max(gaps(12))).max_element()
     }
 
     /// How far a point is outside; negative inside.
@@ -102,27 +106,31 @@ impl Outline {
 
     pub fn centre(&self) -> Vec2 {
         let middle = |k: usize| (self.low[k] + self.high[k]) / 2.0;
-        Vec2::new(middle(0), middle(DIRECTIONS / 2))
+        Vec2::new(middle(0), middle(QUARTER))
+    }
+
+    /// The direction that, with the one a quarter turn on, makes the smallest rectangle.
+    fn least_area(&self) -> usize {
+        let area = |k: &usize| self.extent(*k) * self.extent(k + QUARTER);
+        (0..QUARTER).min_by(|a, b| area(a).total_cmp(&area(b))).unwrap_or(0)
     }
 
     /// The centre, long direction and sides of the rectangle of least area around `points`, which
     /// are those that the outline was made of. The angle is good to about a degree.
     pub fn smallest_rectangle(&self, points: impl Iterator<Item = Vec2>) -> (Vec2, Vec2, Vec2) {
-        const QUARTER: usize = DIRECTIONS / 2;
-        let area = |k: &usize| self.extent(*k) * self.extent(k + QUARTER);
-        let coarse = (0..QUARTER).min_by(|a, b| area(a).total_cmp(&area(b))).unwrap_or(0);
-        let axes: [Vec2; 9] =
-            from_fn(|i| Vec2::from_angle((coarse as f32 + (i as f32 - 4.0) / 6.0) * PI / 16.0));
-        let mut spans = [(Vec2::INFINITY, Vec2::NEG_INFINITY); 9];
-        for point in points {
-            for (axis, (low, high)) in axes.iter().zip(&mut spans) {
-                let turned = Vec2::new(axis.dot(point), axis.perp_dot(point));
-                (*low, *high) = (low.min(turned), high.max(turned));
-            }
-        }
-        let area = |i: &usize| (spans[*i].1 - spans[*i].0).element_product();
-        let best = (0..axes.len()).min_by(|a, b| area(a).total_cmp(&area(b))).unwrap_or(0);
-        let (axis, (low, high)) = (axes[best], spans[best]);
+        let coarse = self.least_area();
+        let angle = |i: usize| (coarse as f32 + (i as f32 - 3.5) / 5.0) * PI / DIRECTIONS as f32;
+        // Eight trial axes, and then the eight at right angles to them.
+        let axes: [Vec2; DIRECTIONS] =
+            from_fn(|i| Vec2::from_angle(angle(i % QUARTER) + (i / QUARTER) as f32 * PI / 2.0));
+        let (cos, sin) = (axes.map(|axis| axis.x), axes.map(|axis| axis.y));
+        let fine = points.fold(Self::EMPTY, |fine, point| {
+            let along = from_fn(|i| cos[i] * point.x + sin[i] * point.y);
+            fine.union(&Self { low: along, high: along })
+        });
+        let best = fine.least_area();
+        let corner = |ends: [f32; DIRECTIONS]| Vec2::new(ends[best], ends[best + QUARTER]);
+        let (axis, low, high) = (axes[best], corner(fine.low), corner(fine.high));
         let (centre, sides) = (axis.rotate(low.midpoint(high)), high - low);
         if sides.x >= sides.y {
             (centre, axis, sides)

@@ -7,6 +7,8 @@ use super::cluster::Point;
 use super::grid::Grid;
 
 const NONE: u32 = u32::MAX;
+/// A cut leaves at least this many cells on each side.
+pub(super) const MIN_SIDE_CELLS: usize = 30;
 /// Cells on each side over which a bend is measured.
 const ARM: usize = 2;
 
@@ -30,15 +32,19 @@ impl Patches {
         self.creased.clear();
         for point in points {
             let (cell, reach_m) = (point.cell as usize, grid.reach_m(point.z_m));
-            self.links.push([cell - 1, cell - grid.width, cell + 1, cell + grid.width].map(
-                |near| {
-                    if (grid.z_m[near] - point.z_m).abs() < reach_m {
-                        self.point_at[near]
-                    } else {
-                        NONE
-                    }
-                },
-            ));
+            let link = |near: usize| {
+                if (grid.z_m[near] - point.z_m).abs() < reach_m {
+                    self.point_at[near]
+                } else {
+                    NONE
+                }
+            };
+            self.links.push([
+                link(cell - 1),
+                link(cell - grid.width),
+                link(cell + 1),
+                link(cell + grid.width),
+            ]);
             let creased = [ARM, ARM * grid.width].iter().any(|&arm| self.bends_in(cell, arm, grid));
             self.creased.push(creased);
         }
@@ -71,7 +77,8 @@ impl Patches {
         while let Some(&point) = self.queue.get(next) {
             next += 1;
             let patch = self.patch[point as usize];
-            for near in self.links[point as usize].map(|near| near as usize) {
+            for near in self.links[point as usize] {
+                let near = near as usize;
                 if self.patch.get(near) == Some(&NONE) && (into_creases || !self.creased[near]) {
                     self.patch[near] = patch;
                     self.sizes[patch as usize] += 1;
@@ -96,8 +103,8 @@ impl Patches {
 
     /// Moves the whole of each patch that is mostly on one side of a cut to that side. Returns how
     /// much smooth surface the cut still crosses, for the size of the smaller side: near 0 along a
-    /// seam, and 1 or more across a single object.
-    pub fn settle(&self, sides: &mut [bool]) -> f32 {
+    /// seam, and 1 or more across a single object. It is `None` past `limit`, or if a side is tiny.
+    pub fn settle(&self, sides: &mut [bool], limit: f32) -> Option<f32> {
         let mut votes = vec![0; self.sizes.len()];
         for (&patch, &side) in self.patch.iter().zip(&*sides) {
             votes[patch as usize] += u32::from(side);
@@ -108,15 +115,16 @@ impl Patches {
                 *side = 2 * votes > size;
             }
         }
+        let one_side = sides.iter().filter(|&&side| side).count();
+        let fewer = one_side.min(sides.len() - one_side);
+        if fewer < MIN_SIDE_CELLS {
+            return None;
+        }
         let mut crossings = 0;
         for (i, links) in self.links.iter().enumerate().filter(|&(i, _)| !self.creased[i]) {
             let crosses = |near: usize| sides.get(near) == Some(&!sides[i]) && !self.creased[near];
             crossings += u32::from(crosses(links[0] as usize) || crosses(links[1] as usize));
         }
-        let one_side = sides.iter().filter(|&&side| side).count();
-        match one_side.min(sides.len() - one_side) {
-            0..30 => f32::INFINITY,
-            fewer => crossings as f32 / (fewer as f32).sqrt(),
-        }
+        Some(crossings as f32 / (fewer as f32).sqrt()).filter(|&crossed| crossed < limit)
     }
 }

@@ -4,16 +4,20 @@
 //! and then narrower from one end to the other, and a handle or a brim only trails off. Two
 //! objects show a waist between them, or a sheer step from one flat top to another.
 
-use glam::Vec2;
+use std::array::from_fn;
+
+use glam::{Vec2, Vec3A};
 
 use super::cluster::{Piece, Point};
 use super::outline::{DIRECTIONS, direction, max, min, project};
+use super::patch::MIN_SIDE_CELLS;
 
 /// Each side of a cut is at least this long, wide and high; less is a handle or a spout.
 const MIN_PART_M: f32 = 0.032;
 /// The height of a cap's brim.
 const MAX_BRIM_M: f32 = 0.055;
 const MAX_SLICES: usize = 256;
+
 const MAX_CANDIDATES: usize = 6;
 
 /// An upright plane.
@@ -39,20 +43,19 @@ impl Cut {
     }
 }
 
-/// The extent of some points across a direction and upwards, and their number.
+/// The extent of some points across a direction and upwards.
 #[derive(Clone, Copy)]
 struct Slice {
     /// Minus the least coordinate across, the greatest, and the greatest height.
-    reach_m: glam::Vec3A,
-    points: u32,
+    reach_m: Vec3A,
 }
 
 impl Slice {
-    const EMPTY: Self = Self { reach_m: glam::Vec3A::splat(-1e6), points: 0 };
+    const EMPTY: Self = Self { reach_m: Vec3A::splat(-1e6) };
 
     #[inline]
     fn union(self, other: Self) -> Self {
-        Self { reach_m: self.reach_m.max(other.reach_m), points: self.points + other.points }
+        Self { reach_m: self.reach_m.max(other.reach_m) }
     }
 
     fn width_m(self) -> f32 {
@@ -67,32 +70,35 @@ impl Slice {
 #[derive(Default)]
 pub(super) struct Profiles {
     slices: Vec<Slice>,
+    /// How many points each slice has.
+    counts: Vec<u32>,
     /// The union of each slice and all after it, and the widest of them.
     after: Vec<(Slice, f32)>,
 }
 
 impl Profiles {
-    /// The plainest few of each direction's best cut.
-    pub fn likely_cuts(&mut self, piece: &Piece, depth_step_m: f32) -> Vec<Cut> {
-        let (outline, length_m) = (&piece.outline, piece.outline.length());
-        if length_m < 2.2 * MIN_PART_M || piece.top_m < MIN_PART_M || piece.points.len() < 40 {
-            return Vec::new();
-        }
-        let thickness_m = max(
-            max(1.15 * max(piece.spacing_m, depth_step_m), 0.005),
-            length_m / MAX_SLICES as f32,
-        );
-        let per_metre = thickness_m.recip();
-        let count = ((length_m * per_metre) as usize).min(MAX_SLICES) + 1;
+    /// Fills `count` slices along each direction.
+    fn mark(&mut self, piece: &Piece, per_metre: f32, count: usize) {
         self.slices.clear();
         self.slices.resize(DIRECTIONS * count, Slice::EMPTY);
+        self.counts.clear();
+        self.counts.resize(DIRECTIONS * count, 0);
+        let (slices, counts, low_m) =
+            (&mut self.slices[..], &mut self.counts[..], piece.outline.low);
         let mut add = |at_m: Vec2, height_m: f32| {
             let (along, across) = (project(at_m), project(-at_m.perp()));
-            for (k, slices) in self.slices.chunks_exact_mut(count).enumerate().take(DIRECTIONS) {
-                let index =
-                    (((along[k] - outline.low[k]) * per_metre) as u32 as usize).min(count - 1);
-                let reach_m = glam::Vec3A::new(-across[k], across[k], height_m);
-                slices[index] = slices[index].union(Slice { reach_m, points: 1 });
+            // Adding 2^23 leaves the rounded number in the low bits, which vectorises on every target.
+            let index: [u32; DIRECTIONS] = from_fn(|k| {
+                let slice =
+                    min(max((along[k] - low_m[k]) * per_metre - 0.5, 0.0), (count - 1) as f32);
+                (slice + 8_388_608.0).to_bits() & 0xFFFF
+            });
+            for k in 0..DIRECTIONS {
+                let at = k * count + index[k] as usize;
+                counts[at] += 1;
+                let slice = &mut slices[at];
+                *slice =
+                    slice.union(Slice { reach_m: Vec3A::new(-across[k], across[k], height_m) });
             }
         };
         for point in &piece.points {
@@ -102,6 +108,25 @@ impl Profiles {
                 add(point.at_m + point.run_m * (i as f32 / (steps + 1) as f32), point.height_m);
             }
         }
+    }
+
+    /// The plainest few of each direction's best cut.
+    pub fn likely_cuts(&mut self, piece: &Piece, depth_step_m: f32) -> Vec<Cut> {
+        let (outline, length_m) = (&piece.outline, piece.outline.length());
+        if length_m < 2.2 * MIN_PART_M
+            || piece.top_m < MIN_PART_M
+            || piece.points.len() < 2 * MIN_SIDE_CELLS
+        {
+            return Vec::new();
+        }
+        let thickness_m = max(
+            max(1.15 * max(piece.spacing_m, depth_step_m), 0.005),
+            length_m / MAX_SLICES as f32,
+        );
+        let per_metre = thickness_m.recip();
+        let count = ((length_m * per_metre) as usize).min(MAX_SLICES) + 1;
+
+        self.mark(piece, per_metre, count);
 
         let mut cuts = Vec::new();
         let towards_camera = -outline.centre().normalize_or_zero();
@@ -117,11 +142,17 @@ impl Profiles {
             let facing = normal.perp_dot(towards_camera);
             let margin = (MIN_PART_M / 2.0 * per_metre).max(1.0) as usize;
             let mut best: Option<Cut> = None;
+            let counts = &self.counts[k * count..][..count];
+            let (total, mut passed) = (counts.iter().sum::<u32>(), 0);
             let mut before = (Slice::EMPTY, 0.0);
             for (i, &slice) in slices.iter().enumerate().take(slices.len().saturating_sub(margin)) {
-                if i >= margin {
+                let fewer = passed.min(total - passed - counts[i]);
+                passed += counts[i];
+                if i >= margin && fewer as usize >= MIN_SIDE_CELLS {
                     let sides = [before, self.after[i + 1]];
                     let score = seam_score(slices, i, sides, facing, thickness_m);
+                    // In a heap, part the objects before trimming scraps off them.
+                    let score = 1.0 + (score - 1.0) * min(8.0 * fewer as f32 / total as f32, 1.0);
                     if score > best.as_ref().map_or(1.0, |cut| cut.score) {
                         let offset_m = outline.low[k] + (i as f32 + 0.5) * thickness_m;
                         let high_is_before = sides[0].0.top_m() > sides[1].0.top_m();
@@ -162,7 +193,7 @@ fn seam_score(
 ) -> f32 {
     let [(before, before_width_m), (after, after_width_m)] = sides;
     let (width_m, top_m) = (min(before_width_m, after_width_m), min(before.top_m(), after.top_m()));
-    if width_m < MIN_PART_M || top_m < MIN_PART_M || before.points.min(after.points) < 30 {
+    if width_m < MIN_PART_M || top_m < MIN_PART_M {
         return 0.0;
     }
     let here = slices[i];

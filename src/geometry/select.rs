@@ -2,6 +2,7 @@
 
 use super::FinderSettings;
 use super::cluster::{Piece, edge};
+use super::outline::QUARTER;
 use super::support::Support;
 
 const MIN_CELLS: usize = 25;
@@ -92,5 +93,5 @@ fn is_background(piece: &Piece, support: &Support, supports: &[Support]) -> bool
     piece.count(doubts | edge::WALL | edge::HIDDEN_FOOT) > 1
         || piece.top_m < 0.03
         || piece.points.len() < 3 * MIN_CELLS
-        || centre_m.y > main.outline.high[super::outline::DIRECTIONS / 2]
+        || centre_m.y > main.outline.high[QUARTER]
 }

@@ -1,8 +1,8 @@
 //! Decides which flat regions are supports and which are walls, and what each cell belongs to.
 
-use glam::{Mat3, Vec3, Vec3Swizzles};
+use glam::{Mat3, Vec2, Vec3, Vec3Swizzles};
 
-use super::grid::Grid;
+use super::grid::{Grid, ends_of};
 use super::outline::{Outline, max, min};
 use super::planes::{Planes, Region, TILE};
 use super::{FinderSettings, Plane};
@@ -200,8 +200,16 @@ impl Supports {
         self.seeds.clear();
         for y in 1..grid.height - 1 {
             let (row, below) = self.labels[y * width..].split_at(width);
-            let is_front = |&x: &usize| (row[x] == LOOSE) & (below[x] >= ON);
-            self.seeds.extend((0..width).filter(is_front).map(|x| (x, y)));
+            // Folding without an early exit vectorises, and most stretches have nothing.
+            let is_front = |(&here, &below): (&Label, &Label)| (here == LOOSE) & (below >= ON);
+            for (start, (row, below)) in (0..).step_by(16).zip(row.chunks(16).zip(below.chunks(16)))
+            {
+                if row.iter().zip(below).fold(false, |any, pair| any | is_front(pair)) {
+                    let fronts =
+                        (start..).zip(row.iter().zip(below)).filter(|&(_, pair)| is_front(pair));
+                    self.seeds.extend(fronts.map(|(x, _)| (x, y)));
+                }
+            }
         }
 
         let mut queue = Vec::new();
@@ -236,12 +244,7 @@ impl Supports {
                 |((&here, &up), &down)| if (here == up) & (here == down) { here } else { MISSING },
             ));
             for (support, label) in self.list.iter_mut().zip(ON..) {
-                if !self.inner.contains(&label) {
-                    continue;
-                }
-                let is_it = |&cell: &Label| cell == label;
-                let ends = [self.inner.iter().position(is_it), self.inner.iter().rposition(is_it)];
-                for x in ends.into_iter().flatten() {
+                for x in ends_of(&self.inner, label).into_iter().flatten() {
                     support.outline =
                         support.outline.with(support.local_m(grid.point_m(x, y)).xy());
                 }
@@ -251,8 +254,12 @@ impl Supports {
 
     /// Gives each loose cell to the highest support beneath it.
     fn label_the_rest(&mut self, grid: &Grid, max_size_m: f32) {
+        let mut known = [(Vec2::INFINITY, 0.0); MAX_SUPPORTS];
         for (y, row) in self.labels.chunks_exact_mut(grid.width).enumerate() {
-            for (x, cell) in row.iter_mut().enumerate().filter(|(_, cell)| **cell == LOOSE) {
+            let Some([first, last]) = ends_of(row, LOOSE) else { continue };
+            for (x, cell) in
+                (first..).zip(&mut row[first..=last]).filter(|(_, cell)| **cell == LOOSE)
+            {
                 let point_m = grid.point_m(x, y);
                 for (support, index) in self.list.iter().zip(0..) {
                     let height_m = support.plane.height_m(point_m);
@@ -262,7 +269,13 @@ impl Supports {
                     }
                     let (reach_m, label) =
                         if height_m < tolerance_m { (0.03, ON) } else { (OVERHANG_M, ABOVE) };
-                    if support.outline.distance(support.local_m(point_m).xy()) < reach_m {
+                    // The distance changes no faster than the point moves, so it is seldom measured.
+                    let (at_m, (known_at_m, distance_m)) =
+                        (support.local_m(point_m).xy(), &mut known[usize::from(index)]);
+                    if at_m.distance_squared(*known_at_m) >= f32::powi(*distance_m - reach_m, 2) {
+                        (*known_at_m, *distance_m) = (at_m, support.outline.distance(at_m));
+                    }
+                    if *distance_m < reach_m {
                         *cell = label + index;
                         break;
                     }
