@@ -63,7 +63,16 @@ def open3d_boxes(depth: Any, lens: Lens, stride: int, voxel_m: float, tries: int
 def time_open3d(paths: list[Path], lens: Lens, runs: int) -> list[Result]:
     images = [o3d.io.read_image(str(path)) for path in paths]
     results = []
-    samplings = [(2, 0.01), (4, 0.0), (4, 0.015), (5, 0.0), (6, 0.0), (8, 0.0), (12, 0.0), (16, 0.0)]
+    samplings = [
+        (2, 0.01),
+        (4, 0.0),
+        (4, 0.015),
+        (5, 0.0),
+        (6, 0.0),
+        (8, 0.0),
+        (12, 0.0),
+        (16, 0.0),
+    ]
     for (stride, voxel_m), tries in itertools.product(samplings, [30, 100]):
         o3d.utility.random.seed(0)
         times: list[list[float]] = [[] for _ in images]
@@ -86,7 +95,14 @@ def time_fathom(program: str, paths: list[Path], lens: Lens, runs: int) -> Resul
 
 
 def build() -> str:
-    command = ["cargo", "build", "--release", "--bench", "geometry", "--message-format=json"]
+    command = [
+        "cargo",
+        "build",
+        "--release",
+        "--bench",
+        "geometry",
+        "--message-format=json",
+    ]
     messages = map(json.loads, subprocess.check_output(command, cwd=ROOT, text=True).splitlines())
     return next(m["executable"] for m in messages if m.get("target", {}).get("kind") == ["bench"])
 
@@ -102,7 +118,9 @@ def read_truth(folder: Path, paths: list[Path]) -> list[tuple[int, Box]]:
         return []
     frames = [path.name.removesuffix("-depth.png") for path in paths]
     rows = csv.DictReader((folder / "boxes.csv").read_text().splitlines())
-    return [(frames.index(r["frame"]), [float(r[k]) for k in ("x0", "y0", "x1", "y1")]) for r in rows]
+    return [
+        (frames.index(r["frame"]), [float(r[k]) for k in ("x0", "y0", "x1", "y1")]) for r in rows
+    ]
 
 
 def compare(folder: Path, program: str, runs: int) -> None:
@@ -115,7 +133,10 @@ def compare(folder: Path, program: str, runs: int) -> None:
     def found(result: Result) -> int:
         return sum(any(iou(box, b) >= 0.5 for b in result.boxes[frame]) for frame, box in truth)
 
-    ours, peers = time_fathom(program, paths, lens, 5 * runs), time_open3d(paths, lens, runs)
+    ours, peers = (
+        time_fathom(program, paths, lens, 5 * runs),
+        time_open3d(paths, lens, runs),
+    )
     for result in [ours, *peers]:
         total = sum(map(len, result.boxes))
         score = f"{found(result)} of {len(truth)} true boxes among " if truth else ""
@@ -140,8 +161,15 @@ def main() -> None:
     for threads in (1, 2)[: len(cores)]:
         print(f"{threads} thread(s)", flush=True)
         os.sched_setaffinity(0, cores[:threads])
-        environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
-        subprocess.run([sys.executable, *sys.argv, "--program", program], env=environment, check=True)
+        environment = os.environ | {
+            "OMP_NUM_THREADS": str(threads),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+        subprocess.run(
+            [sys.executable, *sys.argv, "--program", program],
+            env=environment,
+            check=True,
+        )
 
 
 if __name__ == "__main__":
