@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import open3d as o3d  # type: ignore[import-untyped]
+import open3d as o3d
 
 Box = list[float]
 ROOT = Path(__file__).resolve().parent.parent
@@ -61,7 +61,7 @@ def open3d_boxes(depth: Any, lens: Lens, stride: int, voxel_m: float, tries: int
 
 
 def time_open3d(paths: list[Path], lens: Lens, runs: int) -> list[Result]:
-    images = [o3d.io.read_image(str(path)) for path in paths]
+    images = [o3d.io.read_image(path) for path in paths]
     results = []
     samplings = [
         (2, 0.01),
@@ -104,7 +104,8 @@ def build() -> str:
         "--message-format=json",
     ]
     messages = map(json.loads, subprocess.check_output(command, cwd=ROOT, text=True).splitlines())
-    return next(m["executable"] for m in messages if m.get("target", {}).get("kind") == ["bench"])
+    benches = (m for m in messages if m.get("target", {}).get("kind") == ["bench"])
+    return str(next(benches)["executable"])
 
 
 def iou(a: Box, b: Box) -> float:
