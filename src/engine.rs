@@ -149,8 +149,25 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, EngineError>) -> Result<T, Engine
 impl Engine {
     /// Compiles a graph whose inputs are f32 tensors of fixed shape.
     pub fn compile(model: &ModelProto, options: &EngineOptions) -> Result<Self, EngineError> {
-        let kernels = kernels::available().into_iter().next().filter(|_| !options.plain);
+        let kernels = kernels::available().into_iter().next();
         guarded(|| Self::with_kernels(model, options, kernels))
+    }
+
+    /// The instruction sets that have kernels and that this CPU runs, fastest first.
+    pub fn instruction_sets() -> Vec<&'static str> {
+        kernels::available().iter().map(|kernels| kernels.traits().name).collect()
+    }
+
+    /// Compiles for one of [`Self::instruction_sets`], to see how a lesser CPU would do.
+    pub fn compile_for(
+        model: &ModelProto,
+        options: &EngineOptions,
+        instructions: &str,
+    ) -> Result<Self, EngineError> {
+        let kernels = kernels::available().into_iter().find(|k| k.traits().name == instructions);
+        let problem = format!("this CPU has no instruction set `{instructions}`");
+        let kernels = kernels.ok_or(EngineError::Input { problem })?;
+        guarded(|| Self::with_kernels(model, options, Some(kernels)))
     }
 
     fn with_kernels(
@@ -160,7 +177,7 @@ impl Engine {
     ) -> Result<Self, EngineError> {
         let graph = Graph::new(model, &options.outputs)?;
         let inputs = graph.inputs.clone();
-        let model = if let Some(kernels) = kernels {
+        let model = if let Some(kernels) = kernels.filter(|_| !options.plain) {
             log::debug!("compiling for {} in {}", kernels.traits().name, options.precision);
             let ranges = (options.precision == Precision::Int8).then_some(&options.ranges);
             operator::rewrite(graph, &kernels, ranges)?

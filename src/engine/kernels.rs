@@ -31,7 +31,7 @@ use std::cell::Cell;
 use fearless_simd::prelude::*;
 
 pub use activation::Activation;
-pub use depthwise::DepthwiseRows;
+pub use depthwise::{DepthwiseRows, MAX_ROWS};
 use isa::Isa;
 pub use isa::available;
 pub use product::{Product, Scales, Taps};
@@ -85,6 +85,9 @@ pub struct ByteForm {
     pub zero: i32,
     /// The widest [`Target`], in vectors.
     pub panel: usize,
+    /// Where the products of four weights share a 16-bit sum, the most that the positive ones,
+    /// or the negative ones, may add up to. They are the same half of two neighbouring words.
+    pub budget: Option<f32>,
 }
 
 /// The kernels for one instruction set.
@@ -108,6 +111,9 @@ pub trait Kernels: Send + Sync {
 
     /// `out = x * gains`, where `gains` repeats.
     fn multiply(&self, x: &[f32], gains: &[f32], out: &Cells);
+
+    /// `out = x * gains`, where each gain serves `width` values in a row.
+    fn multiply_rows(&self, x: &[f32], width: usize, gains: &[f32], out: &Cells);
 
     /// `out = x + y`.
     fn add(&self, x: &[f32], y: &[f32], out: &Cells);
@@ -178,6 +184,10 @@ impl<S: Isa> Kernels for Compiled<S> {
         vectorized!(self.simd, vector::multiply(self.simd, x, gains, out));
     }
 
+    fn multiply_rows(&self, x: &[f32], width: usize, gains: &[f32], out: &Cells) {
+        vectorized!(self.simd, vector::multiply_rows(self.simd, x, width, gains, out));
+    }
+
     fn add(&self, x: &[f32], y: &[f32], out: &Cells) {
         vectorized!(self.simd, vector::add(self.simd, x, y, out));
     }
@@ -231,9 +241,9 @@ fn splat<S: Simd>(simd: S, value: f32) -> Floats<S> {
 /// # Safety
 /// A vector's worth of values at `source` must be readable.
 #[inline(always)]
-unsafe fn load<S: Simd>(simd: S, source: *const f32) -> Floats<S> {
-    // SAFETY: the caller's promise.
-    Floats::<S>::from_slice(simd, unsafe { std::slice::from_raw_parts(source, lanes::<S>()) })
+unsafe fn load<S: Simd>(_: S, source: *const f32) -> Floats<S> {
+    // SAFETY: the caller's promise. A vector is laid out as its values, and the token is at hand.
+    unsafe { source.cast::<Floats<S>>().read_unaligned() }
 }
 
 /// # Safety
@@ -241,7 +251,7 @@ unsafe fn load<S: Simd>(simd: S, source: *const f32) -> Floats<S> {
 #[inline(always)]
 unsafe fn store<S: Simd>(value: Floats<S>, target: *mut f32) {
     // SAFETY: the caller's promise.
-    value.store_slice(unsafe { std::slice::from_raw_parts_mut(target, lanes::<S>()) });
+    unsafe { target.cast::<Floats<S>>().write_unaligned(value) }
 }
 
 /// The address of `length` cells, which may be read and written through it.
@@ -261,11 +271,18 @@ fn put<S: Simd>(value: Floats<S>, cells: &Cells, start: usize) {
     unsafe { store::<S>(value, address(cells, start, lanes::<S>())) }
 }
 
+#[inline(always)]
+fn largest(offsets: &[u32]) -> usize {
+    offsets.iter().fold(0, |largest, &offset| offset.max(largest)) as usize
+}
+
 impl Target<'_> {
-    /// The values from the start of a pixel to the end of its last vector.
+    /// The end of the last vector of any pixel, having checked that the cells hold it.
     #[inline(always)]
-    fn reach<S: Simd>(&self) -> usize {
+    fn checked_reach<S: Simd>(&self) -> usize {
         assert!((1..=MAX_VECTORS).contains(&self.vectors) && self.stride <= u32::MAX as usize);
-        (self.vectors - 1) * self.stride + lanes::<S>()
+        let reach = largest(self.pixels) + (self.vectors - 1) * self.stride + lanes::<S>();
+        assert!(reach <= self.cells.len());
+        reach
     }
 }

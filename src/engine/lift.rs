@@ -20,7 +20,7 @@ pub type Layers<'g> = HashMap<&'g str, Layer<'g>>;
 type Lifted<'g> = Option<(Op<'g>, Vec<&'g str>, Vec<usize>)>;
 
 /// The largest window, stride, dilation or padding along an axis.
-const MAX_WINDOW: usize = 64;
+const MAX_WINDOW: usize = super::kernels::MAX_ROWS;
 
 /// Lifts every node that matches, and notes the dimensions of its output in the graph.
 pub fn lift<'g>(graph: &mut Graph<'g>) -> Result<Layers<'g>, EngineError> {

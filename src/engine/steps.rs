@@ -78,7 +78,7 @@ fn share(count: usize, part: usize, parts: usize) -> Range<usize> {
 }
 
 /// Cuts a range into pieces of `size`, and what is left.
-fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+fn pieces(range: Range<usize>, size: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
 }
 

@@ -2,7 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Cells, Floats, Isa, Target, address, lanes, load, put, splat, store, vectorized};
+use super::{
+    Cells, Floats, Isa, ROUNDER, Target, address, lanes, load, put, splat, store, vectorized,
+};
 
 /// A function of one value.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,7 +18,7 @@ pub enum Activation {
     HardSwish,
     Sigmoid,
     Silu,
-    /// SiLU to within 8e-4, for networks whose products are rounded more coarsely than that.
+    /// SiLU to within 1e-3, for networks whose products are rounded more coarsely than that.
     CoarseSilu,
 }
 
@@ -46,73 +48,161 @@ const COARSE: [f32; 4] = [-3.0244697e-4, 7.988321e-3, -0.12524882, 0.99971215];
 /// `1 + exp(-x)`, by squaring a polynomial. Its odd degree takes it below zero for large `x` and
 /// to infinity for very negative `x`, so both tails are right without any range reduction.
 #[inline(always)]
-fn one_plus_exp<S: Simd>(simd: S, x: Floats<S>, terms: &[f32], squarings: usize) -> Floats<S> {
-    let mut root = splat(simd, terms[0]);
+fn one_plus_exp<S: Simd, const N: usize>(
+    simd: S,
+    x: [Floats<S>; N],
+    terms: &[f32],
+    squarings: usize,
+) -> [Floats<S>; N] {
+    // Each stage is done for all the vectors before the next, so that none waits for the last.
+    let mut roots = [splat(simd, terms[0]); N];
     for &term in &terms[1..] {
-        root = root.mul_add(x, term);
+        unroll!(i < N, { roots[i] = roots[i].mul_add(x[i], term) });
     }
-    root = root.max(0.0);
+    unroll!(i < N, { roots[i] = roots[i].max(0.0) });
     for _ in 1..squarings {
-        root = root * root;
+        unroll!(i < N, { roots[i] = roots[i] * roots[i] });
     }
-    root.mul_add(root, 1.0)
+    unroll!(i < N, { roots[i] = roots[i].mul_add(roots[i], 1.0) });
+    roots
+}
+
+/// The width of each of the 32 pieces of [`piecewise_silu`].
+const PIECE: f64 = 0.625;
+
+/// For each piece, the factors of 1, `x` and `x * x` in the parabola that meets SiLU at the piece's
+/// three Chebyshev nodes. Piece `i` is centred on `i * PIECE`, counted modulo 32, and the outermost
+/// ones are the asymptotes.
+const PARABOLAS: [[f32; 32]; 3] = {
+    const fn silu(x: f64) -> f64 {
+        let (mut exp, mut term, mut power) = (1.0, 1.0, 1.0);
+        while power < 64.0 {
+            term *= -x / power;
+            (exp, power) = (exp + term, power + 1.0);
+        }
+        x / (1.0 + exp)
+    }
+    let (mut factors, mut piece) = ([[0.0; 32]; 3], -14i32);
+    while piece < 15 {
+        let (x, node, index) = (piece as f64 * PIECE, 0.433 * PIECE, piece.rem_euclid(32) as usize);
+        let slope = (silu(x + node) - silu(x - node)) / (2.0 * node);
+        let bend = (silu(x + node) + silu(x - node) - 2.0 * silu(x)) / (2.0 * node * node);
+        factors[0][index] = (silu(x) - slope * x + bend * x * x) as f32;
+        factors[1][index] = (slope - 2.0 * bend * x) as f32;
+        factors[2][index] = bend as f32;
+        piece += 1;
+    }
+    factors[1][15] = 1.0;
+    factors
+};
+
+/// SiLU from a table in registers, which leaves the multipliers mostly free.
+#[inline(always)]
+fn piecewise_silu<S: Isa>(simd: S, x: Floats<S>) -> Floats<S> {
+    let inside = simd.limit(x, 15.0 * PIECE as f32);
+    let piece = inside.mul_add(1.0 / PIECE as f32, ROUNDER).bitcast();
+    let slope = simd.look_up(&PARABOLAS[2], piece).mul_add(x, simd.look_up(&PARABOLAS[1], piece));
+    slope.mul_add(x, simd.look_up(&PARABOLAS[0], piece))
+}
+
+#[inline(always)]
+pub(super) fn evaluate<S: Isa, const N: usize>(
+    simd: S,
+    activation: Activation,
+    mut x: [Floats<S>; N],
+) -> [Floats<S>; N] {
+    if activation == Activation::CoarseSilu && S::HAS_LOOK_UP {
+        unroll!(i < N, { x[i] = piecewise_silu(simd, x[i]) });
+        return x;
+    }
+    let divisors = match activation {
+        Activation::Sigmoid | Activation::Silu => one_plus_exp(simd, x, &FINE, 4),
+        Activation::CoarseSilu => one_plus_exp(simd, x, &COARSE, 3),
+        _ => x,
+    };
+    unroll!(i < N, {
+        x[i] = match activation {
+            Activation::Identity => x[i],
+            Activation::Clamp(low, high) => clamp(simd, x[i], (low, high)),
+            Activation::HardSigmoid(slope, offset) => {
+                clamp(simd, x[i].mul_add(slope, offset), (0.0, 1.0))
+            }
+            Activation::HardSwish => x[i] * clamp(simd, x[i].mul_add(1.0 / 6.0, 0.5), (0.0, 1.0)),
+            Activation::Sigmoid => splat(simd, 1.0) / divisors[i],
+            Activation::Silu | Activation::CoarseSilu => x[i] / divisors[i],
+        }
+    });
+    x
 }
 
 /// Applies `activation`, and writes the sum of the results over the pixels to `sums`.
 #[inline(never)]
 pub(super) fn run<S: Isa>(simd: S, activation: Activation, target: Target, sums: Option<&Cells>) {
-    macro_rules! each {
-        (|$x:ident| $value:expr) => {
-            vectorized!(
-                simd,
-                apply(
-                    simd,
-                    target,
-                    sums,
-                    #[inline(always)]
-                    |$x| $value
-                )
-            )
+    // Each arm is compiled for its own activation.
+    macro_rules! apply {
+        ($activation:expr) => {
+            vectorized!(simd, apply(simd, $activation, target, sums))
         };
     }
     match activation {
-        Activation::Identity => each!(|x| x),
-        Activation::Clamp(low, high) => each!(|x| clamp(simd, x, (low, high))),
-        Activation::HardSigmoid(slope, offset) => {
-            each!(|x| clamp(simd, x.mul_add(slope, offset), (0.0, 1.0)))
-        }
-        Activation::HardSwish => each!(|x| x * clamp(simd, x.mul_add(1.0 / 6.0, 0.5), (0.0, 1.0))),
-        Activation::Sigmoid => each!(|x| splat(simd, 1.0) / one_plus_exp(simd, x, &FINE, 4)),
-        Activation::Silu => each!(|x| x / one_plus_exp(simd, x, &FINE, 4)),
-        Activation::CoarseSilu => each!(|x| x / one_plus_exp(simd, x, &COARSE, 3)),
+        Activation::Identity => apply!(Activation::Identity),
+        Activation::Clamp(low, high) => apply!(Activation::Clamp(low, high)),
+        Activation::HardSigmoid(slope, offset) => apply!(Activation::HardSigmoid(slope, offset)),
+        Activation::HardSwish => apply!(Activation::HardSwish),
+        Activation::Sigmoid => apply!(Activation::Sigmoid),
+        Activation::Silu => apply!(Activation::Silu),
+        Activation::CoarseSilu => apply!(Activation::CoarseSilu),
     }
 }
 
 #[inline(always)]
-fn apply<S: Isa>(
-    simd: S,
-    target: Target,
-    sums: Option<&Cells>,
-    function: impl Fn(Floats<S>) -> Floats<S>,
-) {
-    let reach = target.reach::<S>();
-    let mut totals = [splat(simd, 0.0); super::MAX_VECTORS];
-    for &pixel in target.pixels {
-        let pixel = address(target.cells, pixel as usize, reach);
-        unroll!(v < super::MAX_VECTORS, [0 1 2], {
-            if v < target.vectors {
-                // SAFETY: `address` checked the reach of the pixel's vectors.
-                unsafe {
-                    let value = function(load(simd, pixel.add(v * target.stride)));
-                    store::<S>(value, pixel.add(v * target.stride));
-                    totals[v] += value;
-                }
+fn apply<S: Isa>(simd: S, activation: Activation, target: Target, sums: Option<&Cells>) {
+    let first = address(target.cells, 0, target.checked_reach::<S>());
+    for v in 0..target.vectors {
+        let (first, mut total) = (first.wrapping_add(v * target.stride), splat(simd, 0.0));
+        let mut pixels = target.pixels;
+        // SAFETY: `address` checked the reach of the last pixel's vectors.
+        unsafe {
+            while S::SUMS > 12 && pixels.len() >= 7 && !pixels.len().is_multiple_of(4) {
+                pixels = group::<S, 7>(simd, activation, first, pixels, &mut total);
             }
-        });
-    }
-    if let Some(sums) = sums {
-        for (v, total) in totals.into_iter().enumerate().take(target.vectors) {
+            while pixels.len() >= 4 {
+                pixels = group::<S, 4>(simd, activation, first, pixels, &mut total);
+            }
+            while !pixels.is_empty() {
+                pixels = group::<S, 1>(simd, activation, first, pixels, &mut total);
+            }
+        }
+        if let Some(sums) = sums {
             put::<S>(total, sums, v * lanes::<S>());
         }
     }
+}
+
+/// Activates one vector of the first `N` pixels, and returns the other pixels.
+///
+/// # Safety
+/// There must be a vector to read and write at each pixel's offset from `first`.
+#[inline(always)]
+unsafe fn group<'a, S: Isa, const N: usize>(
+    simd: S,
+    activation: Activation,
+    first: *mut f32,
+    pixels: &'a [u32],
+    total: &mut Floats<S>,
+) -> &'a [u32] {
+    let (group, rest) = pixels.split_at(N);
+    let (mut x, mut places) = ([*total; N], [first; N]);
+    unroll!(i < N, {
+        places[i] = first.wrapping_add(group[i] as usize);
+        // SAFETY: the caller's promise.
+        x[i] = unsafe { load(simd, places[i]) };
+    });
+    x = evaluate(simd, activation, x);
+    unroll!(i < N, {
+        // SAFETY: the caller's promise.
+        unsafe { store::<S>(x[i], places[i]) };
+        *total += x[i];
+    });
+    rest
 }

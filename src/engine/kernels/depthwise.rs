@@ -3,7 +3,10 @@
 use fearless_simd::prelude::*;
 
 use super::activation::{self, Activation, clamp};
-use super::{Cells, Isa, Target, address, get, lanes, load, put, store, vectorized};
+use super::{Cells, Isa, Target, address, lanes, load, store, vectorized};
+
+/// The tallest window.
+pub const MAX_ROWS: usize = 64;
 
 /// Some whole rows of output, for the vectors of channels that the target holds.
 pub struct DepthwiseRows<'a> {
@@ -45,41 +48,67 @@ pub(super) fn run<S: Isa>(simd: S, job: &DepthwiseRows, target: Target) {
 /// One row of output for one vector of channels.
 #[derive(Clone, Copy)]
 struct Line<'a> {
-    input: &'a [f32],
-    rows: &'a [Option<u32>],
-    weights: &'a [f32],
-    out: &'a Cells,
+    plane: *const f32,
+    /// Where the rows of the window that are inside the image start in the plane.
+    rows: &'a [u32],
+    bias: *const f32,
+    /// The weights of the first of those rows.
+    weights: *const f32,
+    out: *mut f32,
     pixels: &'a [u32],
+    /// The values from a pixel of output to the one below it.
+    below: usize,
+    bounds: Option<(f32, f32)>,
 }
 
 /// `K` and `STRIDE` are along a row. A `K` of 0 takes any window, one pixel at a time.
 #[inline(always)]
 fn rows<S: Isa, const K: usize, const STRIDE: usize>(simd: S, job: &DepthwiseRows, target: Target) {
-    let filter = (1 + job.kernel[0] * job.kernel[1]) * lanes::<S>();
-    for (y, pixels) in target.pixels.chunks_exact(job.width).enumerate() {
+    let (lanes, width, bounds) = (lanes::<S>(), job.width, job.activation.bounds());
+    let filter = (1 + job.kernel[0] * job.kernel[1]) * lanes;
+    let span = ((width - 1) * job.stride[1] + (job.kernel[1] - 1) * job.dilation[1] + 1) * lanes;
+    let out = address(target.cells, 0, target.checked_reach::<S>());
+    let input = job.input[..target.vectors * job.plane].as_ptr();
+    let weights = job.weights[..target.vectors * filter].as_ptr();
+    let below = (target.pixels[width - 1] - target.pixels[0]) as usize / (width - 1).max(1) * width;
+    let mut inside = [0; MAX_ROWS];
+    for (y, pixels) in target.pixels.chunks_exact(width).enumerate() {
+        let (mut skipped, mut count) = (0, 0);
+        for ky in 0..job.kernel[0] {
+            match job.rows[y * job.stride[0] + ky * job.dilation[0]] {
+                Some(row) => {
+                    assert!(row as usize + span <= job.plane);
+                    (inside[count], count) = (row, count + 1);
+                }
+                None => skipped += usize::from(count == 0),
+            }
+        }
         for v in 0..target.vectors {
             let line = Line {
-                input: &job.input[v * job.plane..],
-                rows: &job.rows[y * job.stride[0]..],
-                weights: &job.weights[v * filter..][..filter],
-                out: &target.cells[v * target.stride..],
+                plane: input.wrapping_add(v * job.plane),
+                rows: &inside[..count],
+                bias: weights.wrapping_add(v * filter),
+                weights: weights.wrapping_add(v * filter + (1 + skipped * job.kernel[1]) * lanes),
+                out: out.wrapping_add(v * target.stride),
                 pixels,
+                below,
+                bounds,
             };
-            if const { K == 0 } {
-                any_window(simd, job, line);
-                continue;
-            }
             // A last tile that would overhang is moved back, and repeats some pixels.
             let mut x = 0;
-            while x < job.width {
-                let left = job.width - x;
-                if left.is_multiple_of(7) {
-                    x += tile::<S, K, STRIDE, 7>(simd, job, line, x);
-                } else if left > 4 && job.width >= 8 {
-                    x += tile::<S, K, STRIDE, 8>(simd, job, line, x.min(job.width - 8));
-                } else {
-                    x += tile::<S, K, STRIDE, 4>(simd, job, line, x.min(job.width - 4));
-                }
+            while x < width {
+                // SAFETY: the rows, the weights and the target were checked above.
+                x += unsafe {
+                    if const { K == 0 } {
+                        any_window(simd, job, line, x)
+                    } else if width.is_multiple_of(7) {
+                        tile::<S, K, STRIDE, 7>(simd, line, x)
+                    } else if width - x > 4 && width >= 8 {
+                        tile::<S, K, STRIDE, 8>(simd, line, x.min(width - 8))
+                    } else {
+                        tile::<S, K, STRIDE, 4>(simd, line, x.min(width - 4))
+                    }
+                };
             }
         }
         if job.activation.needs_pass() || job.sums.is_some() {
@@ -90,58 +119,66 @@ fn rows<S: Isa, const K: usize, const STRIDE: usize>(simd: S, job: &DepthwiseRow
 }
 
 /// Computes `T` neighbouring pixels from `x` on, loading each input once, and returns `T`.
+///
+/// # Safety
+/// The line must hold those pixels, with their windows and weights.
 #[inline(always)]
-fn tile<S: Isa, const K: usize, const STRIDE: usize, const T: usize>(
+unsafe fn tile<S: Isa, const K: usize, const STRIDE: usize, const T: usize>(
     simd: S,
-    job: &DepthwiseRows,
     line: Line,
     x: usize,
 ) -> usize {
     let lanes = lanes::<S>();
-    let mut sums = [get(simd, line.weights, 0); T];
-    for (ky, weights) in line.weights[lanes..].chunks_exact(K * lanes).enumerate() {
-        let Some(row) = line.rows[ky * job.dilation[0]] else { continue };
-        let start = row as usize + x * STRIDE * lanes;
-        let input = line.input[start..start + ((T - 1) * STRIDE + K) * lanes].as_ptr();
-        let mut window = [sums[0]; K];
-        unroll!(k < K, { window[k] = get(simd, weights, k * lanes) });
-        unroll!(i < (T - 1) * STRIDE + K, [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18], {
-            // SAFETY: the slice above holds this many vectors.
-            let value = unsafe { load(simd, input.add(i * lanes)) };
-            for (k, &weight) in window.iter().enumerate() {
-                if i >= k && (i - k).is_multiple_of(STRIDE) && (i - k) / STRIDE < T {
-                    sums[(i - k) / STRIDE] = value.mul_add(weight, sums[(i - k) / STRIDE]);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut sums = [load(simd, line.bias); T];
+        for (ky, &row) in line.rows.iter().enumerate() {
+            let input = line.plane.add(x * STRIDE * lanes).add(row as usize);
+            let mut window = [sums[0]; K];
+            unroll!(k < K, { window[k] = load(simd, line.weights.add((ky * K + k) * lanes)) });
+            unroll!(i < (T - 1) * STRIDE + K, [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18], {
+                let value = load(simd, input.add(i * lanes));
+                for (k, &weight) in window.iter().enumerate() {
+                    if i >= k && (i - k).is_multiple_of(STRIDE) && (i - k) / STRIDE < T {
+                        sums[(i - k) / STRIDE] = value.mul_add(weight, sums[(i - k) / STRIDE]);
+                    }
                 }
-            }
+            });
+        }
+        if let Some(bounds) = line.bounds {
+            unroll!(t < T, { sums[t] = clamp(simd, sums[t], bounds) });
+        }
+        unroll!(t < T, {
+            let out = line.out.add(*line.pixels.get_unchecked(x + t) as usize);
+            S::prefetch(out.wrapping_add(line.below).cast());
+            store::<S>(sums[t], out);
         });
     }
-    if let Some(bounds) = job.activation.bounds() {
-        unroll!(t < T, { sums[t] = clamp(simd, sums[t], bounds) });
-    }
-    let pixels = &line.pixels[x..x + T];
-    // SAFETY: `address` checks the bounds.
-    unroll!(t < T, {
-        unsafe { store::<S>(sums[t], address(line.out, pixels[t] as usize, lanes)) }
-    });
     T
 }
 
+/// Computes the pixel at `x`, and returns 1.
+///
+/// # Safety
+/// As for [`tile`].
 #[inline(always)]
-fn any_window<S: Isa>(simd: S, job: &DepthwiseRows, line: Line) {
+unsafe fn any_window<S: Isa>(simd: S, job: &DepthwiseRows, line: Line, x: usize) -> usize {
     let lanes = lanes::<S>();
-    for (x, &pixel) in line.pixels.iter().enumerate() {
-        let mut sum = get(simd, line.weights, 0);
-        for ky in 0..job.kernel[0] {
-            let Some(row) = line.rows[ky * job.dilation[0]] else { continue };
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut sum = load(simd, line.bias);
+        for (ky, &row) in line.rows.iter().enumerate() {
             for kx in 0..job.kernel[1] {
                 let column = x * job.stride[1] + kx * job.dilation[1];
-                let weight = get(simd, line.weights, (1 + ky * job.kernel[1] + kx) * lanes);
-                sum = get(simd, line.input, row as usize + column * lanes).mul_add(weight, sum);
+                let weight = load(simd, line.weights.add((ky * job.kernel[1] + kx) * lanes));
+                sum =
+                    load(simd, line.plane.add(row as usize + column * lanes)).mul_add(weight, sum);
             }
         }
-        if let Some(bounds) = job.activation.bounds() {
+        if let Some(bounds) = line.bounds {
             sum = clamp(simd, sum, bounds);
         }
-        put::<S>(sum, line.out, pixel as usize);
+        store::<S>(sum, line.out.add(line.pixels[x] as usize));
     }
+    1
 }

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::activation::{self, Activation, clamp};
-use super::{Floats, Isa, Target, address, lanes, load, splat, store, vectorized};
+use super::{Floats, Isa, Target, address, lanes, largest, load, splat, store, vectorized};
 
 /// Where the terms of a sum are, from the start of a row of the left matrix. One table describes
 /// a plain row, a convolution's window, or a column of a transposed matrix.
@@ -30,7 +30,8 @@ pub struct Product<'a> {
     pub right: &'a [f32],
     pub right_stride: usize,
     pub bias: Option<&'a [f32]>,
-    /// With scales, each value of both matrices is four bytes, and a term is their dot product.
+    /// With scales, each value of both matrices is a word of four bytes, and a term is the dot
+    /// product of two words from the tap on with two rows of the right matrix.
     pub scales: Option<Scales<'a>>,
     /// Added before the activation. It is laid out as the target is.
     pub residual: Option<&'a [f32]>,
@@ -45,9 +46,6 @@ pub struct Scales<'a> {
     /// The bits of the integer that each column's sum starts from.
     pub starts: &'a [f32],
 }
-
-/// The rows that are multiplied before their activation is applied.
-const BLOCK: usize = 48;
 
 pub(super) fn run<S: Isa>(simd: S, product: &Product, target: Target) {
     macro_rules! form {
@@ -65,128 +63,141 @@ pub(super) fn run<S: Isa>(simd: S, product: &Product, target: Target) {
     }
 }
 
-/// The next panel of weights follows this one in memory, and is fetched evenly while this one
-/// is in use.
-struct Ahead {
-    address: *const u8,
-    step: usize,
-}
-
+/// Checks every bound once, and covers the rows with the tallest tiles that fit in registers.
 #[inline(always)]
 fn blocks<S: Isa, const V: usize, const INTEGER: bool>(simd: S, product: &Product, target: Target) {
     let (product, width, count) = (*product, V * lanes::<S>(), target.pixels.len());
-    let depth = product.taps.offsets.len();
+    let words = if INTEGER { 2 } else { 1 };
+    let depth = words * product.taps.offsets.len();
     let length = (depth.max(1) - 1).saturating_mul(product.right_stride).saturating_add(width);
-    assert!(target.vectors == V && length <= product.right.len() && count <= product.rows.len());
+    let (rows, reach) = (&product.rows[..count], target.checked_reach::<S>());
+    assert!(target.vectors == V && length <= product.right.len());
+    assert!(!INTEGER || product.right_stride == width);
+    assert!(largest(rows) + product.taps.reach + words - 1 <= product.left.len());
     assert!(product.bias.is_none_or(|bias| bias.len() >= width));
-    assert!(product.scales.is_none_or(|s| s.columns.len().min(s.starts.len()) >= width));
+    assert!(product.residual.is_none_or(|residual| residual.len() >= reach));
+    assert!(product.scales.is_none_or(|scales| {
+        scales.columns.len().min(scales.starts.len()) >= width && scales.rows.len() >= count
+    }));
 
-    let tall = (S::SUMS / V).min(8);
-    let step = (4 * width).div_ceil(count.div_ceil(tall).max(1)).min(64);
-    let mut ahead = Ahead { address: product.right[length..].as_ptr().cast(), step };
-    for (block, pixels) in target.pixels.chunks(BLOCK).enumerate() {
-        let (mut row, end) = (block * BLOCK, block * BLOCK + pixels.len());
+    // The next panel of weights follows this one in memory. Each tile fetches one cache line of
+    // each of its rows, and the tiles take the lines in turn.
+    let mut aheads = (length..length + words * width).step_by(16).cycle();
+    let mut row = 0;
+    for pixels in target.pixels.chunks(BLOCK) {
+        let end = row + pixels.len();
         macro_rules! tiles {
             ($($rows:literal if $wanted:expr),*) => {$(
                 while const { $wanted } && row + $rows <= end {
+                    let ahead = aheads.next().unwrap_or(length);
                     // SAFETY: asserted above, and `Compiled::product` checked for 8-bit products.
-                    unsafe { tile::<S, $rows, V, INTEGER>(simd, &product, target, row, &mut ahead) };
+                    unsafe { tile::<S, $rows, V, INTEGER>(simd, &product, target, row, ahead) };
                     row += $rows;
                 }
             )*};
         }
-        tiles!(8 if 8 * V <= S::SUMS, 6 if 6 * V == S::SUMS, 4 if true, 2 if true, 1 if true);
+        tiles!(
+            8 if 8 * V <= sums::<S>(INTEGER),
+            6 if 6 * V == sums::<S>(INTEGER),
+            4 if 4 * V <= sums::<S>(INTEGER),
+            3 if 3 * V == sums::<S>(INTEGER),
+            2 if true,
+            1 if true
+        );
         if product.activation.needs_pass() {
             activation::run(simd, product.activation, Target { pixels, ..target }, None);
         }
     }
 }
 
-/// Computes `R` rows of `V` vectors in registers.
+/// The rows that are multiplied before their activation is applied.
+const BLOCK: usize = 48;
+
+/// The registers that a tile may fill with sums.
+const fn sums<S: Isa>(is_integer: bool) -> usize {
+    if is_integer { S::INTEGER_SUMS } else { S::SUMS }
+}
+
+/// Computes `R` rows of `V` vectors in registers, from the row `first` on.
 ///
 /// # Safety
-/// The right matrix, the bias and the column scales must be `V` vectors wide, as must the target.
-/// `INTEGER` needs a CPU with 8-bit products.
+/// Those rows must exist, and pass the checks in [`blocks`]. `INTEGER` needs a CPU with 8-bit
+/// products.
 #[inline(always)]
 unsafe fn tile<S: Isa, const R: usize, const V: usize, const INTEGER: bool>(
     simd: S,
     product: &Product,
     target: Target,
     first: usize,
-    ahead: &mut Ahead,
+    ahead: usize,
 ) {
-    let lanes = lanes::<S>();
-    let mut left = [product.left.as_ptr(); R];
-    let rows = &product.rows[first..first + R];
-    unroll!(r < R, {
-        left[r] = product.left[rows[r] as usize..rows[r] as usize + product.taps.reach].as_ptr();
-    });
-    let vectors = {
-        #[inline(always)]
-        |values: *const f32| {
-            let mut vectors = [splat(simd, 0.0); V];
-            // SAFETY: this is given only what the caller promised to be `V` vectors wide.
-            unroll!(v < V, [0 1 2], { vectors[v] = unsafe { load(simd, values.add(v * lanes)) } });
+    let zeros = [splat(simd, 0.0); V];
+    macro_rules! vectors {
+        ($values:expr) => {{
+            let (values, mut vectors): (*const f32, _) = ($values, zeros);
+            unroll!(v < V, [0 1 2], { vectors[v] = load(simd, values.add(v * lanes::<S>())) });
             vectors
-        }
-    };
-    let optional = {
-        #[inline(always)]
-        |values: Option<&[f32]>| match values {
-            Some(values) => vectors(values.as_ptr()),
-            None => [splat(simd, 0.0); V],
-        }
-    };
-
-    let start = if INTEGER { product.scales.map(|scales| scales.starts) } else { product.bias };
-    let mut sums = [optional(start); R];
-    let mut right = product.right.as_ptr();
-    for &tap in &product.taps.offsets {
-        let weights = vectors(right);
-        right = right.wrapping_add(product.right_stride);
-        S::prefetch(ahead.address);
-        ahead.address = ahead.address.wrapping_add(ahead.step);
-        unroll!(r < R, {
-            // SAFETY: each row was checked against the taps' reach.
-            let value = unsafe { *left[r].add(tap as usize) };
-            unroll!(v < V, [0 1 2], {
-                sums[r][v] = if INTEGER {
-                    // SAFETY: the caller's promise.
-                    unsafe { simd.dot(sums[r][v].bitcast(), value, weights[v].bitcast()) }.bitcast()
-                } else {
-                    weights[v].mul_add(value, sums[r][v])
-                };
-            });
-        });
+        }};
     }
-
     macro_rules! each {
         (|$r:ident, $v:ident| $body:expr) => {
             unroll!($r < R, { unroll!($v < V, [0 1 2], { $body }) })
         };
     }
-    if let (true, Some(scales)) = (INTEGER, product.scales) {
-        let (columns, bias) = (vectors(scales.columns.as_ptr()), optional(product.bias));
-        let rows = &scales.rows[first..first + R];
-        each!(|r, v| {
-            let sum: Floats<S> = sums[r][v].bitcast::<S::i32s>().to_float();
-            sums[r][v] = (sum * rows[r]).mul_add(columns[v], bias[v]);
-        });
+    // SAFETY: the caller's checks cover each address.
+    unsafe {
+        let (mut left, mut right) = ([product.left.as_ptr(); R], product.right.as_ptr());
+        unroll!(r < R, { left[r] = left[r].add(*product.rows.get_unchecked(first + r) as usize) });
+        let mut sums = [zeros; R];
+        if const { INTEGER } {
+            let Some(scales) = product.scales else { return };
+            let (starts, mut integers) =
+                (vectors!(scales.starts.as_ptr()), [[zeros[0].bitcast(); V]; R]);
+            each!(|r, v| integers[r][v] = starts[v].bitcast());
+            for &tap in &product.taps.offsets {
+                let weights = [vectors!(right), vectors!(right.add(V * lanes::<S>()))];
+                S::prefetch(right.wrapping_add(ahead).cast());
+                right = right.add(2 * V * lanes::<S>());
+                unroll!(r < R, {
+                    let words = [*left[r].add(tap as usize), *left[r].add(tap as usize + 1)];
+                    unroll!(v < V, [0 1 2], {
+                        let weights = [weights[0][v].bitcast(), weights[1][v].bitcast()];
+                        integers[r][v] = simd.dot(integers[r][v], words, weights);
+                    });
+                });
+            }
+            let columns = vectors!(scales.columns.as_ptr());
+            let bias = if let Some(bias) = product.bias { vectors!(bias.as_ptr()) } else { zeros };
+            each!(|r, v| {
+                let sum: Floats<S> = integers[r][v].to_float();
+                sums[r][v] =
+                    (sum * *scales.rows.get_unchecked(first + r)).mul_add(columns[v], bias[v]);
+            });
+        } else {
+            if let Some(bias) = product.bias {
+                sums = [vectors!(bias.as_ptr()); R];
+            }
+            for &tap in &product.taps.offsets {
+                let weights = vectors!(right);
+                S::prefetch(right.wrapping_add(ahead).cast());
+                right = right.wrapping_add(product.right_stride);
+                unroll!(r < R, {
+                    let value = *left[r].add(tap as usize);
+                    unroll!(v < V, [0 1 2], { sums[r][v] = weights[v].mul_add(value, sums[r][v]) });
+                });
+            }
+        }
+
+        let pixels = target.pixels.as_ptr().add(first).cast::<[u32; R]>().read();
+        if let Some(residual) = product.residual {
+            let residual = residual.as_ptr();
+            each!(|r, v| sums[r][v] +=
+                load(simd, residual.add(pixels[r] as usize + v * target.stride)));
+        }
+        if let Some(bounds) = product.activation.bounds() {
+            each!(|r, v| sums[r][v] = clamp(simd, sums[r][v], bounds));
+        }
+        let cells = address(target.cells, 0, target.cells.len());
+        each!(|r, v| store::<S>(sums[r][v], cells.add(v * target.stride).add(pixels[r] as usize)));
     }
-    let (pixels, reach) = (&target.pixels[first..first + R], target.reach::<S>());
-    if let Some(residual) = product.residual {
-        each!(|r, v| {
-            let pixel = residual[pixels[r] as usize..pixels[r] as usize + reach].as_ptr();
-            // SAFETY: the slice holds the pixel's vectors.
-            sums[r][v] += unsafe { load(simd, pixel.add(v * target.stride)) };
-        });
-    }
-    if let Some(bounds) = product.activation.bounds() {
-        each!(|r, v| sums[r][v] = clamp(simd, sums[r][v], bounds));
-    }
-    unroll!(r < R, {
-        let pixel = address(target.cells, pixels[r] as usize, reach);
-        // SAFETY: `address` checked the reach of the pixel's vectors.
-        unroll!(v < V, [0 1 2], { unsafe { store::<S>(sums[r][v], pixel.add(v * target.stride)) } });
-    });
 }

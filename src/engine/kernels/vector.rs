@@ -11,45 +11,118 @@ pub const ROUNDER: f32 = 12_582_912.0;
 pub(super) fn quantize<S: Isa>(
     simd: S,
     x: &[f32],
-    [gains, offsets]: [&[f32]; 2],
+    affine: [&[f32]; 2],
     words: &mut [f32],
     scales: &mut [f32],
 ) {
-    let (lanes, pitch) = (lanes::<S>(), gains.len());
-    assert!(pitch.is_multiple_of(lanes) && offsets.len() == pitch);
-    let value = {
-        #[inline(always)]
-        |pixel: &[f32], c: usize| {
-            // SAFETY: each pixel is `pitch` long, as are the gains and offsets, and `c` is the
-            // start of one of its vectors.
-            unsafe {
-                let (gain, offset) = (gains.as_ptr().add(c), offsets.as_ptr().add(c));
-                load(simd, pixel.as_ptr().add(c)).mul_add(load(simd, gain), load(simd, offset))
-            }
+    let pitch = affine[0].len();
+    assert!(pitch.is_multiple_of(lanes::<S>()) && affine[1].len() == pitch);
+    // Finding many scales before using any hides the latency of each reduction.
+    let batch = (2048 / pitch).clamp(1, 32).next_multiple_of(4);
+    let mut inverses = [0.0; 32];
+    let batches = x.chunks(batch * pitch).zip(words.chunks_mut(batch * pitch / 4));
+    for ((x, words), scales) in batches.zip(scales.chunks_mut(batch)) {
+        let count = x.len() / pitch;
+        let fours = count - count % 4;
+        for i in (0..fours).step_by(4) {
+            find_scales::<S, 4>(
+                simd,
+                &x[i * pitch..],
+                affine,
+                &mut scales[i..],
+                &mut inverses[i..],
+            );
         }
-    };
-    // Finding the scales of a group before using any hides the latency of each reduction.
-    let group = (2048 / pitch).clamp(2, 16);
-    let groups = x.chunks(group * pitch).zip(words.chunks_mut(group * pitch / 4));
-    for ((x, words), scales) in groups.zip(scales.chunks_mut(group)) {
-        for (pixel, scale) in x.chunks_exact(pitch).zip(&mut *scales) {
-            let mut largest = splat(simd, 1e-20);
-            for v in 0..pitch / lanes {
-                largest = largest.max(value(pixel, v * lanes).abs());
-            }
-            *scale = largest.reduce_max() * (1.0 / S::BYTES.limit as f32);
+        for i in fours..count {
+            find_scales::<S, 1>(
+                simd,
+                &x[i * pitch..],
+                affine,
+                &mut scales[i..],
+                &mut inverses[i..],
+            );
         }
-        let pixels = x.chunks_exact(pitch).zip(words.chunks_exact_mut(pitch / 4));
-        for ((pixel, words), scale) in pixels.zip(scales) {
-            let (inverse, bytes) = (1.0 / *scale, words.as_mut_ptr().cast::<u8>());
-            for v in 0..pitch / lanes {
-                let rounded =
-                    value(pixel, v * lanes).mul_add(inverse, ROUNDER + S::BYTES.zero as f32);
-                // SAFETY: a pixel's words hold `pitch` bytes.
-                unsafe { simd.store_low_bytes(rounded.bitcast(), bytes.add(v * lanes)) };
-            }
+        for i in (0..fours).step_by(4) {
+            round::<S, 4>(
+                simd,
+                &x[i * pitch..],
+                affine,
+                &inverses[i..],
+                &mut words[i * pitch / 4..],
+            );
+        }
+        for i in fours..count {
+            round::<S, 1>(
+                simd,
+                &x[i * pitch..],
+                affine,
+                &inverses[i..],
+                &mut words[i * pitch / 4..],
+            );
         }
     }
+}
+
+/// Runs `$body` on each vector of `$x * gain + offset`, for the first `N` pixels.
+macro_rules! for_values {
+    ($simd:ident, $x:ident, $affine:ident, |$pixel:ident, $place:pat_param, $value:ident| $body:block) => {{
+        let (lanes, pitch) = (lanes::<S>(), $affine[0].len());
+        let x = $x[..N * pitch].as_ptr();
+        for (v, (gain, offset)) in $affine[0].chunks_exact(lanes).zip($affine[1].chunks_exact(lanes)).enumerate() {
+            let (gain, offset) = (get($simd, gain, 0), get($simd, offset, 0));
+            unroll!($pixel < N, [0 1 2 3], {
+                let place = $pixel * pitch + v * lanes;
+                // SAFETY: the slice above holds `N` pixels.
+                let ($place, $value) = (place, unsafe { load($simd, x.add(place)) }.mul_add(gain, offset));
+                $body
+            });
+        }
+    }};
+}
+
+#[inline(always)]
+fn find_scales<S: Isa, const N: usize>(
+    simd: S,
+    x: &[f32],
+    affine: [&[f32]; 2],
+    scales: &mut [f32],
+    inverses: &mut [f32],
+) {
+    let mut largest = [splat(simd, 1e-20); 4];
+    for_values!(simd, x, affine, |pixel, _, value| {
+        largest[pixel] = value.abs().max(largest[pixel])
+    });
+    // Each merge halves the lanes that a pixel takes up, until it has one.
+    macro_rules! merge {
+        ($a:expr, $b:expr) => {{
+            let (even, odd) = $a.deinterleave($b);
+            even.max(odd)
+        }};
+    }
+    let mut largest = merge!(merge!(largest[0], largest[1]), merge!(largest[2], largest[3]));
+    for _ in 0..(lanes::<S>() / 4).ilog2() {
+        largest = merge!(largest, largest);
+    }
+    let limit = S::BYTES.limit as f32;
+    scales[..N].copy_from_slice(&(largest * (1.0 / limit)).as_slice()[..N]);
+    inverses[..N].copy_from_slice(&(splat(simd, limit) / largest).as_slice()[..N]);
+}
+
+#[inline(always)]
+fn round<S: Isa, const N: usize>(
+    simd: S,
+    x: &[f32],
+    affine: [&[f32]; 2],
+    inverses: &[f32],
+    words: &mut [f32],
+) {
+    let bytes = words[..N * affine[0].len() / 4].as_mut_ptr().cast::<u8>();
+    let inverses: [f32; N] = std::array::from_fn(|pixel| inverses[pixel]);
+    for_values!(simd, x, affine, |pixel, place, value| {
+        let rounded = value.mul_add(inverses[pixel], ROUNDER + S::BYTES.zero as f32);
+        // SAFETY: the words hold a byte for each value of `N` pixels.
+        unsafe { simd.store_low_bytes(rounded.bitcast(), bytes.add(place)) };
+    });
 }
 
 #[inline(always)]
@@ -68,6 +141,15 @@ pub(super) fn multiply<S: Isa>(simd: S, x: &[f32], gains: &[f32], out: &Cells) {
         let factors = x.chunks_exact(lanes).zip(gains.chunks_exact(lanes));
         for ((x, gain), out) in factors.zip(out.chunks_exact(lanes)) {
             put::<S>(get(simd, x, 0) * get(simd, gain, 0), out, 0);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn multiply_rows<S: Isa>(simd: S, x: &[f32], width: usize, gains: &[f32], out: &Cells) {
+    for ((x, out), &gain) in x.chunks_exact(width).zip(out.chunks_exact(width)).zip(gains) {
+        for (x, out) in x.chunks_exact(lanes::<S>()).zip(out.chunks_exact(lanes::<S>())) {
+            put::<S>(get(simd, x, 0) * gain, out, 0);
         }
     }
 }

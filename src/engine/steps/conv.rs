@@ -26,7 +26,10 @@ const STAGED: usize = 1 << 16;
 enum Stage {
     /// Pixels are read where they are.
     Direct,
+    /// Pixels are multiplied by the gate.
     Gated,
+    /// Pixels are read where they are, and the gate multiplies the weights, which are fewer.
+    GatedWeights,
     Rounded(Rounding),
     /// Whole rows are copied between zeros, `row` values apart. Each holds one plane of packed
     /// pixels, or a plane for each channel.
@@ -74,16 +77,16 @@ impl Conv {
             true => (STAGED / 4 / input.max(output)).next_multiple_of(24).max(96),
             false => (STAGED / line.max(output * window.output.width)).max(4) * window.output.width,
         };
-        Self::staging(conv, is_planar, pixels, usize::MAX, packer)
+        Self::staging(conv, is_planar, pixels, false, packer)
     }
 
-    /// A convolution that stages the input of up to `pixels` outputs, for panels of up to `widest`
-    /// vectors.
+    /// A convolution that stages the input of up to `pixels` outputs. One that `is_fused` has its
+    /// products run by another step.
     pub(super) fn staging(
         conv: &layer::Conv,
         is_planar: bool,
         pixels: usize,
-        widest: usize,
+        is_fused: bool,
         packer: &mut Packer,
     ) -> Result<Self, EngineError> {
         let (window, lanes) = (conv.window, packer.traits.lanes);
@@ -92,13 +95,13 @@ impl Conv {
         let lines = pixels.min(window.output.pixels()) / line;
         let (stage, panels, bias, rows, taps);
         if let Some((form, ranges)) = packer.bytes(conv)? {
-            let rounded = round_to_bytes(conv, &ranges, lanes, form, widest.min(form.panel));
+            let rounded = round_to_bytes(conv, &ranges, lanes, form, form.panel);
             (panels, stage, bias) = (Arc::new(rounded.0), Stage::Rounded(rounded.1), rounded.2);
-            (rows, taps) = (offsets(lines, pitch / 4), (0..channels.div_ceil(4)).collect());
+            (rows, taps) =
+                (offsets(lines, pitch / 4), (0..channels.div_ceil(4)).step_by(2).collect());
         } else {
-            let (area, widest) =
-                (window.kernel[0] * window.kernel[1], widest.min(packer.traits.panel));
-            panels = packer.shared(conv, format!("panels of {widest}"), || {
+            let (area, widest) = (window.kernel[0] * window.kernel[1], packer.traits.panel);
+            panels = packer.shared(conv, 1, || {
                 let size = [area * channels, window.output.channels];
                 Panels::new(size, lanes, widest, |output, column| {
                     let filter = &conv.weights[output * size[0]..][..size[0]];
@@ -117,6 +120,9 @@ impl Conv {
             // The distances between rows, pixels and channels in what is staged.
             let steps;
             (stage, steps) = match (conv.is_gated, is_planar, is_inside) {
+                (true, ..) if window.output.channels < window.output.pixels() && !is_fused => {
+                    (Stage::GatedWeights, [pitch, pitch, 1])
+                }
                 (true, ..) => (Stage::Gated, [pitch, pitch, 1]),
                 (_, true, _) => {
                     let row = channels * columns;
@@ -168,14 +174,14 @@ impl Conv {
         let gate = || &(job.input)(1)[..pitch];
         let top = pixels.start / self.line * window.stride[0];
         match &self.stage {
-            Stage::Direct => {
+            Stage::Direct | Stage::GatedWeights => {
                 let step = if window.is_pointwise() { 1 } else { window.input.width };
                 return Staged { values: &x[top * step * pitch..], scales: &[] };
             }
             Stage::Gated => job.kernels.multiply(same_pixels(), gate(), cells(scratch)),
             Stage::Rounded(rounding) => {
                 let (gated, scratch) = scratch.split_at_mut(pitch);
-                let (values, scales) = scratch.split_at_mut(self.lines * pitch / 4);
+                let (values, scales) = scratch.split_at_mut(self.lines * pitch / 4 + 1);
                 if self.is_gated {
                     job.kernels.multiply(&rounding.gains, gate(), cells(gated));
                 }
@@ -239,8 +245,13 @@ impl Step for Conv {
         let kind = if window.is_pointwise() { "pointwise" } else { "convolution" };
         let (kind, scratch, work) = match self.stage {
             Stage::Direct => (kind, 0, work),
+            Stage::GatedWeights => {
+                (kind, window.input.channels * window.output.pitch(self.lanes), work)
+            }
             Stage::Gated => (kind, self.lines * pitch, work),
-            Stage::Rounded(_) => ("pointwise int8", pitch + self.lines * (pitch / 4 + 1), work / 2),
+            Stage::Rounded(_) => {
+                ("pointwise int8", pitch + 1 + self.lines * (pitch / 4 + 1), work / 2)
+            }
             Stage::Padded { row, .. } => (kind, window.span(0, self.lines) * row, work),
         };
         Needs { kind, output, scratch, work }
@@ -251,7 +262,18 @@ impl Step for Conv {
         let prefers_panels = output.channels > output.pixels();
         let [lines, panels] =
             job.share_both(output.pixels() / self.line, spans.len(), prefers_panels);
-        for lines in pieces(lines, self.lines) {
+        let (weights, scratch) = match self.stage {
+            Stage::GatedWeights => scratch.split_at_mut(self.needs().scratch),
+            _ => scratch.split_at_mut(0),
+        };
+        let depth = self.window.input.channels;
+        for span in spans[panels.clone()].iter().take(weights.len()) {
+            let (panel, gated) =
+                (self.panels.panel(span), cells(&mut weights[span.start * depth..]));
+            job.kernels.multiply_rows(panel, span.len(), (job.input)(1), gated);
+        }
+        // The end of the input was written last, and is the most likely to be in cache.
+        for lines in pieces(lines, self.lines).rev() {
             let pixels = lines.start * self.line..lines.end * self.line;
             let staged = self.stage(job, pixels.clone(), scratch);
             for span in &spans[panels.clone()] {
@@ -264,7 +286,10 @@ impl Step for Conv {
                     vectors: span.len() / self.lanes,
                     stride: self.lanes,
                 };
-                job.kernels.product(&Product { residual, ..self.product(&staged, span) }, target);
+                let product = Product { residual, ..self.product(&staged, span) };
+                let right =
+                    weights.get(span.start * depth..span.end * depth).unwrap_or(product.right);
+                job.kernels.product(&Product { right, ..product }, target);
             }
         }
     }

@@ -12,7 +12,7 @@ use super::weights::panel_spans;
 use super::{Aligned, Conv, Job, Needs, Packer, Step, offsets, pieces};
 
 /// The values that the rings of one panel should hold.
-const RINGS: usize = 12 << 10;
+const RINGS: usize = 24 << 10;
 
 pub struct Depthwise {
     window: Window,
@@ -48,7 +48,7 @@ impl Depthwise {
         let band = output.height.div_ceil(output.height.div_ceil(band));
         let rows = rows_for(band);
         let expand = expand.map(|(expand, is_planar)| {
-            Conv::staging(expand, is_planar, rows * input.width, widest, packer)
+            Conv::staging(expand, is_planar, rows * input.width, true, packer)
         });
         let expand = expand.transpose()?;
 

@@ -166,7 +166,7 @@ impl Dense {
     pub fn new(conv: &layer::Conv, packer: &mut Packer) -> Self {
         let (input, lanes) = (conv.window.input, packer.traits.lanes);
         let inputs = input.pitch(lanes);
-        let weights = packer.shared(conv, "rows".into(), || {
+        let weights = packer.shared(conv, 0, || {
             let mut weights = Aligned::zeros(conv.bias.len() * inputs);
             let rows =
                 weights.chunks_exact_mut(inputs).zip(conv.weights.chunks_exact(input.channels));

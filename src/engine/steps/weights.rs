@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use super::super::kernels::{Activation, ByteForm, Traits};
+use super::super::kernels::{Activation, ByteForm, ROUNDER, Traits};
 use super::super::{EngineError, Ranges, layer, ranges};
 
 /// Zeroed values that start on a cache line.
@@ -133,17 +133,28 @@ pub fn round_to_bytes(
     let steps: Vec<f32> = steps.collect();
     let means: Vec<f32> = ranges.iter().map(|range| range.mean).collect();
 
+    let mut scaled = vec![0.0; inputs.next_multiple_of(8)];
     let padded = || Aligned::zeros(outputs.next_multiple_of(lanes));
     let (mut scales, mut starts, mut bias) = (padded(), padded(), padded());
-    let panels = Panels::new([inputs.div_ceil(4), outputs], lanes, widest, |output, words| {
+    let panels = Panels::new([inputs.div_ceil(8) * 2, outputs], lanes, widest, |output, words| {
         let row = &conv.weights[output * inputs..][..inputs];
-        let scaled = row.iter().zip(&steps).map(|(weight, step)| weight * step);
-        // The bits of magnitudes are ordered as they are, and integer maxima vectorise.
-        let largest = scaled.clone().fold(0, |largest, x| x.abs().to_bits().max(largest));
-        scales[output] = f32::from_bits(largest).max(1e-30) / 127.0;
+        scaled.iter_mut().zip(row).zip(&steps).for_each(|((x, weight), step)| *x = weight * step);
+        let mut scale = largest_magnitude(scaled.iter().copied()) / 127.0;
+        if let Some(budget) = form.budget {
+            // Half of the magnitudes' sum and of the sum's magnitude is what one sign adds up to.
+            let heavier = |[a, b, c, d]: [f32; 4]| {
+                (a.abs() + b.abs() + c.abs() + d.abs() + (a + b + c + d).abs()) / 2.0
+            };
+            let sums =
+                scaled.as_chunks().0.iter().map(|&[a, b, c, d, e, f, g, h]| {
+                    heavier([a, b, e, f]).max(heavier([c, d, g, h]))
+                });
+            scale = scale.max(largest_magnitude(sums) / budget);
+        }
+        scales[output] = scale.max(1e-30);
         let (inverse, mut total) = (1.0 / scales[output], 0);
-        for (byte, weight) in bytemuck::cast_slice_mut(words).iter_mut().zip(scaled) {
-            *byte = (weight * inverse + super::super::kernels::ROUNDER).to_bits() as i8;
+        for (byte, weight) in bytemuck::cast_slice_mut(words).iter_mut().zip(&scaled) {
+            *byte = (weight * inverse + ROUNDER).to_bits() as i8;
             total = i32::from(*byte).wrapping_add(total);
         }
         starts[output] = f32::from_bits(total.wrapping_mul(-form.zero).cast_unsigned());
@@ -154,6 +165,11 @@ pub fn round_to_bytes(
     (panels, Rounding { gains, offsets, scales, starts }, bias)
 }
 
+/// The bits of magnitudes are ordered as they are, and integer maxima vectorise.
+fn largest_magnitude(values: impl Iterator<Item = f32>) -> f32 {
+    f32::from_bits(values.fold(0, |largest, x| x.abs().to_bits().max(largest)))
+}
+
 fn dot(a: &[f32], b: &[f32]) -> f32 {
     ndarray::aview1(a).dot(&ndarray::aview1(b))
 }
@@ -162,7 +178,7 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 pub struct Packer<'a> {
     pub traits: Traits,
     ranges: Option<&'a Ranges>,
-    packed: HashMap<(*const f32, String), Arc<dyn Any + Send + Sync>>,
+    packed: HashMap<(*const f32, usize), Arc<dyn Any + Send + Sync>>,
 }
 
 impl<'a> Packer<'a> {
@@ -189,11 +205,12 @@ impl<'a> Packer<'a> {
         if is_coarse { Activation::CoarseSilu } else { activation }
     }
 
-    /// Packs weights once, however many layers read them from the file in the same `form`.
+    /// Packs weights once, however many layers read them from the file. `form` tells apart
+    /// the ways of packing that give the same type.
     pub fn shared<T: Any + Send + Sync>(
         &mut self,
         conv: &layer::Conv,
-        form: String,
+        form: usize,
         pack: impl FnOnce() -> T,
     ) -> Arc<T> {
         let Cow::Borrowed(weights) = conv.weights else { return Arc::new(pack()) };

@@ -45,7 +45,7 @@ impl Winograd {
         let (channels, pitch) = (window.input.channels, window.input.pitch(lanes));
         // Two vectors let one prefetch for each row of a panel keep up with memory.
         let widest = if lanes == 16 { 2 } else { packer.traits.panel };
-        let panels = packer.shared(conv, format!("squares of {side}"), || {
+        let panels = packer.shared(conv, side, || {
             Panels::new(
                 [area * channels, window.output.channels],
                 lanes,
