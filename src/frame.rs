@@ -1,13 +1,14 @@
 //! Typed colour and depth images, and the calibration that turns them into metres.
 
 mod calibration;
+mod foreground;
 mod image;
 mod subject;
 
 pub use calibration::{Calibration, Camera, DepthScale, Intrinsics};
+pub(crate) use foreground::median_depth;
 pub use image::{ColorImage, DepthImage, Image, MAX_SIDE, Mask, Rect, Rgb};
 pub use subject::Subject;
-pub(crate) use subject::median_depth;
 
 use crate::{Error, Result};
 

@@ -38,6 +38,7 @@ pub mod output;
 mod prepare;
 mod progress;
 pub mod runtime;
+mod simd;
 pub mod source;
 
 pub use error::{Error, Result};

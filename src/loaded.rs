@@ -9,7 +9,7 @@ use crate::classify::best;
 use crate::engine::{EngineOptions, Precision, Spread};
 use crate::frame::Subject;
 use crate::method::{Answer, Method};
-use crate::model::{EMBEDDING, Metadata, MethodKind, ModelFile, SCORES};
+use crate::model::{EMBEDDING, Metadata, ModelFile, SCORES};
 use crate::{Error, Result};
 
 /// How to run a model.
@@ -67,7 +67,7 @@ impl Model {
     pub(crate) fn untested(file: &ModelFile, precision: Precision) -> Result<Self> {
         let ModelFile { name, metadata, onnx, checksum } = file;
         let scores = (!metadata.labels.is_empty()).then_some(SCORES);
-        let embedding = (metadata.method != MethodKind::Imported).then_some(EMBEDDING);
+        let embedding = (metadata.embedding_length() > 0).then_some(EMBEDDING);
         let outputs = scores.into_iter().chain(embedding).map(String::from).collect();
         let ranges = metadata.ranges.clone();
         let options = EngineOptions { outputs, precision, ranges, ..Default::default() };

@@ -55,12 +55,6 @@ impl Prepared {
     }
 }
 
-/// Runs `work` compiled for the widest vectors that this CPU has. What it calls must be inlined.
-#[inline(always)]
-pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    fearless_simd::dispatch!(fearless_simd::Level::new(), _ => work())
-}
-
 fn resize_failed(error: impl std::fmt::Display) -> crate::Error {
     crate::Error::Frame { problem: format!("it cannot be resized: {error}") }
 }

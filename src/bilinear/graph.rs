@@ -190,7 +190,7 @@ impl TwoStreams {
     /// The model, with `scores` where it has labels. Its known answer is still to be recorded.
     pub fn finish(self) -> ModelFile {
         let Self { name, graph, metadata } = self;
-        let length = metadata.branches.iter().map(|branch| branch.short[0] * branch.short[1]).sum();
+        let length = metadata.embedding_length();
         let scores =
             (!metadata.labels.is_empty()).then(|| port(SCORES, &[1, metadata.labels.len()]));
         let outputs = scores.into_iter().chain([port(EMBEDDING, &[1, length])]).collect();

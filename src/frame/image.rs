@@ -1,6 +1,6 @@
 //! Images whose pixel type says what they hold, and boxes within them.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use ndarray::ArrayView2;
 use serde::Serialize;
@@ -94,6 +94,12 @@ impl<P: Copy> Image<P> {
         self.pixels.chunks_exact(self.width)
     }
 
+    /// Row `y`, which must be one of the image's.
+    #[inline]
+    pub(crate) fn row(&self, y: usize) -> &[P] {
+        &self.pixels[y * self.width..][..self.width]
+    }
+
     /// The image as an array indexed by `[row, column]`.
     pub fn view(&self) -> ArrayView2<'_, P> {
         ArrayView2::from_shape((self.height, self.width), &self.pixels)
@@ -103,7 +109,25 @@ impl<P: Copy> Image<P> {
     /// The part inside `rect`, or `None` where they share no pixel.
     pub fn crop(&self, rect: Rect) -> Option<Self> {
         let rect = rect.intersection(self.bounds())?;
-        Some(Self::from_fn(rect.width(), rect.height(), |x, y| self[(rect.x0 + x, rect.y0 + y)]))
+        let rows: Vec<_> = (rect.y0..rect.y1).map(|y| &self.row(y)[rect.x0..rect.x1]).collect();
+        Some(Self { width: rect.width(), height: rect.height(), pixels: rows.concat() })
+    }
+}
+
+impl Mask {
+    /// For each row, the columns from its first marked pixel to its last.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = Option<Range<usize>>> {
+        let span = |row: &[u8]| Some(memchr::memchr(1, row)?..memchr::memrchr(1, row)? + 1);
+        self.rows().map(move |row| span(bytemuck::cast_slice(row)))
+    }
+
+    /// The box around the marked pixels, if there are any.
+    pub fn outline(&self) -> Option<Rect> {
+        let row = |(y, span): (usize, Option<Range<usize>>)| {
+            span.map(|span| Rect { x0: span.start, y0: y, x1: span.end, y1: y + 1 })
+        };
+        let rows = self.spans().enumerate().filter_map(row);
+        rows.reduce(|a, b| Rect { x0: a.x0.min(b.x0), x1: a.x1.max(b.x1), y1: b.y1, ..a })
     }
 }
 

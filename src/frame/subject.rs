@@ -2,11 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{DepthImage, Frame, Mask, Rect};
+use super::foreground::{foreground, median};
+use super::{Frame, Mask, Rect};
 use crate::{Error, Result};
-
-/// With no mask, an object is whatever lies within this distance of the depth at its centre.
-const FOREGROUND_M: f32 = 0.15;
 
 /// A whole frame, or one object in it.
 #[derive(Clone, Copy, Debug)]
@@ -46,30 +44,28 @@ impl<'a> Subject<'a> {
         self.rect
     }
 
-    /// Which pixels of the box are the object's: the mask, or else those near the centre's depth.
+    /// Which pixels of the box are the object's: the mask, or else those near the centre's depth
+    /// and above whatever it stands on.
     pub fn foreground(&self) -> Result<Cow<'a, Mask>> {
-        if let Some(mask) = self.mask.filter(|mask| mask.pixels().contains(&true)) {
+        if let Some(mask) = self.mask.filter(|mask| mask.spans().any(|span| span.is_some())) {
             return Ok(Cow::Borrowed(mask));
         }
-        let reach = FOREGROUND_M * self.frame.depth_scale("naming an object")?.units_per_metre();
-        let (rect, depth) = (self.rect, self.frame.depth());
-        let (dx, dy) = (rect.width() / 3, rect.height() / 3);
-        let centre =
-            Rect { x0: rect.x0 + dx, y0: rect.y0 + dy, x1: rect.x1 - dx, y1: rect.y1 - dy };
-        let middle = median_depth(depth, centre).or_else(|| median_depth(depth, rect));
-        Ok(Cow::Owned(Mask::from_fn(rect.width(), rect.height(), |x, y| {
-            let z = depth[(rect.x0 + x, rect.y0 + y)];
-            z != 0 && middle.is_some_and(|middle| f32::from(z.abs_diff(middle)) <= reach)
-        })))
+        let scale = self.frame.depth_scale("naming an object")?;
+        Ok(Cow::Owned(foreground(self.frame.depth(), self.rect, scale)))
     }
-}
 
-/// The median of the measured depths in `rect`.
-pub(crate) fn median_depth(depth: &DepthImage, rect: Rect) -> Option<u16> {
-    let step = (rect.area() / 4096).isqrt().max(1);
-    let rows = depth.rows().take(rect.y1).skip(rect.y0).step_by(step);
-    let sampled = rows.flat_map(|row| row[rect.x0..rect.x1].iter().step_by(step));
-    let mut measured: Vec<u16> = sampled.copied().filter(|&z| z != 0).collect();
-    let middle = measured.len() / 2;
-    (!measured.is_empty()).then(|| *measured.select_nth_unstable(middle).1)
+    /// The longer side of its mask's outline, at its median depth. That needs a mask and
+    /// calibration.
+    pub fn size_m(&self) -> Option<f32> {
+        let (mask, camera) = (self.mask?, self.frame.camera("measuring").ok()?);
+        let tight = mask.outline()?;
+        let masked = |(y, row): (usize, &'a [bool])| {
+            let depths = self.frame.depth().row(self.rect.y0 + y)[self.rect.x0..].iter().zip(row);
+            depths.step_by(3).filter(|&(&z, &inside)| inside && z != 0).map(|(&z, _)| z)
+        };
+        let middle = median(mask.rows().enumerate().step_by(3).flat_map(masked).collect())?;
+        let angle = (tight.width() as f32 / camera.intrinsics.fx)
+            .max(tight.height() as f32 / camera.intrinsics.fy);
+        Some(angle * f32::from(middle) / camera.depth_scale.units_per_metre())
+    }
 }

@@ -105,6 +105,13 @@ impl Metadata {
         }
     }
 
+    /// The length of the `embedding` output, or 0 where there is none.
+    pub fn embedding_length(&self) -> usize {
+        let lengths =
+            self.branches.iter().map(|branch| branch.short[0].saturating_mul(branch.short[1]));
+        lengths.fold(0, usize::saturating_add)
+    }
+
     pub(super) fn to_entries(&self) -> Vec<StringStringEntryProto> {
         // Through text, so that an f32 keeps its short decimal form.
         let fields: Map<String, Value> = serde_json::to_string(self)

@@ -4,10 +4,11 @@ use fast_image_resize::images::{Image, ImageRef};
 use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
 
 use super::framing::Framing;
-use super::{resize_failed, vectorised};
+use super::resize_failed;
 use crate::Result;
 use crate::frame::{Frame, Rgb};
 use crate::model::InputSpec;
+use crate::simd::vectorised;
 
 /// Colour is dead where nearly all of it lies within this many levels: black, white or blank.
 const DEAD_SPREAD: u8 = 10;

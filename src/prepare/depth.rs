@@ -5,10 +5,11 @@ use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer
 
 use super::encode::{Scaling, encode};
 use super::framing::{Cutout, Framing};
-use super::{resize_failed, vectorised};
+use super::resize_failed;
 use crate::Result;
 use crate::frame::{DepthImage, Frame, Rect, median_depth};
 use crate::model::{DepthEncoding, InputSpec};
+use crate::simd::vectorised;
 
 /// Depth is dead where less than this share of it was measured.
 const LEAST_MEASURED: f32 = 0.02;
@@ -58,10 +59,7 @@ impl Buffers {
         let (depth, within) = match &framing.object {
             None => (frame.depth(), from),
             Some(object) => {
-                cut = DepthImage::from_fn(from.width(), from.height(), |x, y| {
-                    let (x, y) = (from.x0 + x, from.y0 + y);
-                    if object.holds(x, y) { frame.depth()[(x, y)] } else { 0 }
-                });
+                cut = object.depth(frame.depth(), from);
                 (&cut, cut.bounds())
             }
         };
@@ -158,8 +156,8 @@ fn sample(depth: &DepthImage, from: Rect, grid: &mut Grid) -> usize {
         || {
             let counted = |z: u16| u32::from(z) + if z == 0 { 0 } else { COUNT };
             for (y, out) in grid.z.chunks_exact_mut(grid.width).enumerate() {
-                let [upper, lower] = taps(y, grid.height, from.height())
-                    .map(|y| &depth.pixels()[(from.y0 + y) * depth.width() + from.x0..]);
+                let [upper, lower] =
+                    taps(y, grid.height, from.height()).map(|y| &depth.row(from.y0 + y)[from.x0..]);
                 for ((pair, &upper), &lower) in pairs.iter_mut().zip(upper).zip(lower) {
                     *pair = counted(upper) + counted(lower);
                 }

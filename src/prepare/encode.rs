@@ -3,9 +3,9 @@
 use std::f32::consts::{FRAC_PI_2, PI, TAU};
 
 use super::depth::Grid;
-use super::vectorised;
 use crate::frame::Rect;
 use crate::model::{DepthEncoding, DepthSpec, InputSpec};
+use crate::simd::vectorised;
 
 /// How depths become a level from 0 to 1, and differences between cells become slopes.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::Result;
-use crate::frame::{Mask, Rect, Subject};
+use crate::frame::{DepthImage, Mask, Rect, Subject};
 use crate::model::{InputSpec, Target};
 
 /// The context kept around an object, as a share of its longer side.
@@ -28,10 +28,18 @@ pub(super) struct Cutout<'a> {
 }
 
 impl Cutout<'_> {
-    /// Whether a pixel of the frame is the object's.
-    pub fn holds(&self, x: usize, y: usize) -> bool {
-        let Rect { x0, y0, x1, y1 } = self.mask_rect;
-        (x0..x1).contains(&x) && (y0..y1).contains(&y) && self.mask[(x - x0, y - y0)]
+    /// The part `from` of a frame's depth, with nothing measured but the object.
+    pub fn depth(&self, depth: &DepthImage, from: Rect) -> DepthImage {
+        let mut cut = DepthImage::from_fn(from.width(), from.height(), |_, _| 0);
+        let Rect { x0, y0, x1, y1 } = from.intersection(self.mask_rect).unwrap_or_default();
+        for y in y0..y1 {
+            let out = &mut cut.pixels_mut()[(y - from.y0) * from.width() + x0 - from.x0..];
+            let inside = &self.mask.row(y - self.mask_rect.y0)[x0 - self.mask_rect.x0..];
+            for ((out, z), &inside) in out.iter_mut().zip(&depth.row(y)[x0..x1]).zip(inside) {
+                *out = z * u16::from(inside);
+            }
+        }
+        cut
     }
 }
 
@@ -44,18 +52,10 @@ impl<'a> Framing<'a> {
             return Ok(Some(Self { from: rect, to: whole, object: None }));
         }
         let mask = subject.foreground()?;
-        let span = |row: &[bool]| {
-            let (first, last) = (row.iter().position(|&p| p)?, row.iter().rposition(|&p| p)?);
-            Some(rect.x0 + first..rect.x0 + last + 1)
-        };
-        let rows: Vec<_> = mask.rows().map(span).collect();
-        let (Some(top), Some(bottom), Some(columns)) = (
-            rows.iter().position(Option::is_some),
-            rows.iter().rposition(Option::is_some),
-            union(&rows),
-        ) else {
-            return Ok(None);
-        };
+        let Some(outline) = mask.outline() else { return Ok(None) };
+        let in_frame = |span: Range<usize>| rect.x0 + span.start..rect.x0 + span.end;
+        let rows: Vec<_> = mask.spans().map(|span| span.map(in_frame)).collect();
+        let (top, bottom, columns) = (outline.y0, outline.y1 - 1, in_frame(outline.x0..outline.x1));
         let longest = columns.len().max(bottom + 1 - top) as f32;
         let margin = (longest * MARGIN).round() as usize;
         let (y0, y1) = (rect.y0 + top, rect.y0 + bottom + 1);

@@ -53,6 +53,11 @@ impl FrameFiles {
         Ok(Some(mask))
     }
 
+    /// The images and the calibration file.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.color, &self.depth].into_iter().chain(&self.mask).chain(&self.intrinsic)
+    }
+
     /// The folder of a frame in SUN RGB-D's layout.
     pub(crate) fn sun_folder(&self) -> Option<PathBuf> {
         sun_folder(&self.color)
