@@ -217,6 +217,11 @@ impl Engine {
         Ok(())
     }
 
+    /// The shape of each input.
+    pub fn input_shapes(&self) -> Vec<Vec<usize>> {
+        self.inputs.iter().map(|input| input.dims.clone()).collect()
+    }
+
     /// The shape of each output.
     pub fn output_shapes(&self) -> Vec<Vec<usize>> {
         self.output_shapes.clone()

@@ -12,6 +12,7 @@ macro_rules! unroll {
         unroll!($index < $count, [0 1 2 3 4 5 6 7], $body)
     };
     ($index:ident < $count:expr, [$($value:literal)*], $body:block) => {{
+        const { assert!($count <= [$($value),*].len()) };
         $(if const { $count > $value } {
             let $index: usize = $value;
             $body
@@ -31,7 +32,7 @@ use std::cell::Cell;
 use fearless_simd::prelude::*;
 
 pub use activation::Activation;
-pub use depthwise::{DepthwiseRows, MAX_ROWS};
+pub use depthwise::{DepthwiseRows, MAX_ROWS, tile_for};
 use isa::Isa;
 pub use isa::available;
 pub use product::{Product, Scales, Taps};

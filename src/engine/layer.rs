@@ -69,11 +69,13 @@ impl Window {
     }
 }
 
-/// A convolution, or a fully connected layer as one over a single pixel.
+/// A convolution, or a matrix product as a pointwise one whose pixels are the rows.
 pub struct Conv<'g> {
     pub window: Window,
     /// In ONNX's order: output channel, input channel, row, column.
     pub weights: Cow<'g, [f32]>,
+    /// Whether the weights are a matrix with a column for each output instead.
+    pub is_transposed: bool,
     pub bias: Cow<'g, [f32]>,
     pub activation: Activation,
     /// The ONNX tensor that it reads, under which its ranges are stored.
@@ -86,10 +88,20 @@ pub struct Conv<'g> {
 
 impl Conv<'_> {
     /// Whether 8-bit arithmetic serves it. With few outputs, rounding the input costs more than
-    /// it saves.
+    /// it saves, and narrow matrices are the projections that make an embedding.
     pub fn takes_bytes(&self) -> bool {
-        let output = self.window.output;
-        self.window.is_pointwise() && output.pixels() > 1 && output.channels > 16
+        let (output, few) = (self.window.output, if self.is_transposed { 128 } else { 16 });
+        self.window.is_pointwise() && output.pixels() > 1 && output.channels > few
+    }
+
+    /// The weights of one output channel.
+    pub fn filter(&self, output: usize) -> Cow<'_, [f32]> {
+        let outputs = self.window.output.channels;
+        if self.is_transposed {
+            return self.weights[output..].iter().step_by(outputs).copied().collect();
+        }
+        let length = self.weights.len() / outputs;
+        self.weights[output * length..][..length].into()
     }
 }
 

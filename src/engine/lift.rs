@@ -28,9 +28,13 @@ pub fn lift<'g>(graph: &mut Graph<'g>) -> Result<Layers<'g>, EngineError> {
     for node in graph.nodes.clone() {
         let [output] = &node.output[..] else { continue };
         // Only these are worth leaving tract's layout for. The rest are lifted if they follow one.
-        let is_heavy = matches!(&*node.op_type, "Conv" | "Gemm" | "MaxPool" | "LRN");
+        let is_heavy = matches!(&*node.op_type, "Conv" | "Gemm" | "MaxPool" | "LRN")
+            || node.op_type == "MatMul"
+                && input(node, 1).is_some_and(|name| graph.floats(name).is_some());
         let follows = node.input.iter().any(|input| layers.contains_key(&**input));
-        if !is_heavy && !follows && node.op_type != "Div" {
+        let ends_pattern =
+            node.op_type == "Div" || either_way(node, |a, b| gelu(graph, a, b)).is_some();
+        if !is_heavy && !follows && !ends_pattern {
             continue;
         }
         let mut found = lift_node(graph, node);
@@ -65,6 +69,20 @@ fn lift_node<'g>(graph: &Graph<'g>, node: &'g NodeProto) -> Lifted<'g> {
     match &*node.op_type {
         "Conv" => return conv(graph, node),
         "Div" => return bilinear(graph, node),
+        "MatMul" => return product(graph, node, true, None),
+        "Mul" => {
+            return either_way(node, |a, b| {
+                swish(graph, a, b).or_else(|| gelu(graph, a, b)).or_else(|| gate(graph, a, b))
+            });
+        }
+        "Add" => {
+            return either_way(node, |a, b| {
+                graph
+                    .producer(a, "MatMul")
+                    .and_then(|node| product(graph, node, true, Some(b)))
+                    .or_else(|| add(graph, a, b))
+            });
+        }
         _ => {}
     }
     let x = input(node, 0)?;
@@ -77,11 +95,6 @@ fn lift_node<'g>(graph: &Graph<'g>, node: &'g NodeProto) -> Lifted<'g> {
         "Sigmoid" => activate(Activation::Sigmoid),
         "HardSwish" => activate(Activation::HardSwish),
         "HardSigmoid" => activate(hard_sigmoid(node)?),
-        "Mul" => either_way(node, |a, b| swish(graph, a, b).or_else(|| gate(graph, a, b))),
-        "Add" => {
-            let y = input(node, 1).filter(|y| graph.dims.get(y) == Some(dims))?;
-            Some((Op::Add(Activation::Identity), vec![x, y], dims.clone()))
-        }
         "Gemm" => gemm(graph, node),
         "BatchNormalization" => batch_norm(graph, node),
         "GlobalAveragePool" | "ReduceMean" => mean(graph, node),
@@ -177,6 +190,25 @@ fn swish<'g>(graph: &Graph<'g>, x: &'g str, factor: &str) -> Lifted<'g> {
     Some((Op::Activate(activation), vec![x], graph.dims.get(x)?.clone()))
 }
 
+/// GELU as PyTorch spells it out: `x * (erf(x / sqrt(2)) + 1) * 0.5`.
+fn gelu<'g>(graph: &Graph<'g>, doubled: &str, half: &str) -> Lifted<'g> {
+    let is =
+        |name: &str, value: f32| scalar(graph, name).filter(|found| (found - value).abs() < 1e-6);
+    is(half, 0.5)?;
+    let x = either_way(graph.producer(doubled, "Mul")?, |x, factor| {
+        let erf = either_way(graph.producer(factor, "Add")?, |erf, one| is(one, 1.0).map(|_| erf))?;
+        let division = graph.producer(before(graph, erf, "Erf")?, "Div")?;
+        is(input(division, 1)?, std::f32::consts::SQRT_2)?;
+        (input(division, 0)? == x).then_some(x)
+    })?;
+    Some((Op::Activate(Activation::Gelu), vec![x], graph.dims.get(x)?.clone()))
+}
+
+fn add<'g>(graph: &Graph<'g>, x: &'g str, y: &'g str) -> Lifted<'g> {
+    let dims = graph.dims.get(x).filter(|&dims| graph.dims.get(y) == Some(dims))?;
+    Some((Op::Add(Activation::Identity), vec![x, y], dims.clone()))
+}
+
 fn gate<'g>(graph: &Graph<'g>, x: &'g str, gate: &'g str) -> Lifted<'g> {
     let shape = image(graph, x)?;
     let is_gate = image(graph, gate)? == Shape { height: 1, width: 1, ..shape };
@@ -238,7 +270,16 @@ fn new_conv<'g>(
     bias: Cow<'g, [f32]>,
 ) -> Conv<'g> {
     let activation = Activation::Identity;
-    Conv { window, weights, bias, activation, source, is_gated: false, has_residual: false }
+    Conv {
+        window,
+        weights,
+        is_transposed: false,
+        bias,
+        activation,
+        source,
+        is_gated: false,
+        has_residual: false,
+    }
 }
 
 /// A constant input with a value for each channel. One that is left out is zeros.
@@ -268,17 +309,30 @@ fn conv<'g>(graph: &Graph<'g>, node: &'g NodeProto) -> Lifted<'g> {
     Some((op, vec![x], dims(window.output)))
 }
 
-fn gemm<'g>(graph: &Graph<'g>, node: &'g NodeProto) -> Lifted<'g> {
+/// The rows of a node's first input times the constant matrix that is its second.
+fn product<'g>(
+    graph: &Graph<'g>,
+    node: &'g NodeProto,
+    is_transposed: bool,
+    bias: Option<&str>,
+) -> Lifted<'g> {
     let (x, (weight_dims, weights)) = (input(node, 0)?, graph.floats(input(node, 1)?)?);
-    let (&[1, inputs], &[outputs, columns]) = (&graph.dims.get(x)?[..], &weight_dims[..]) else {
-        return None;
-    };
+    let ([first, second], (&columns, rows)) =
+        (weight_dims.try_into().ok()?, graph.dims.get(x)?.split_last()?);
+    let (inputs, outputs) = if is_transposed { (first, second) } else { (second, first) };
+    let shape = Shape { channels: inputs, height: rows.iter().product(), width: 1 };
+    let fits = is_within_limit(&[inputs.max(outputs) + 15, shape.height]);
+    (columns == inputs && matches!(rows.len(), 1 | 2) && fits).then_some(())?;
+    let conv =
+        new_conv(x, Window::pointwise(shape, outputs), weights, per_channel(graph, bias, outputs)?);
+    Some((Op::Conv(Conv { is_transposed, ..conv }), vec![x], [rows, &[outputs]].concat()))
+}
+
+fn gemm<'g>(graph: &Graph<'g>, node: &'g NodeProto) -> Lifted<'g> {
     let factors = (float(node, "alpha", 1.0)?, float(node, "beta", 1.0)?);
-    let transposes = (integer(node, "transA", 0)?, integer(node, "transB", 0)?);
-    (columns == inputs && factors == (1.0, 1.0) && transposes == (0, 1)).then_some(())?;
-    let window = Window::pointwise(Shape::of(&[inputs]), outputs);
-    let conv = new_conv(x, window, weights, per_channel(graph, input(node, 2), outputs)?);
-    Some((Op::Conv(conv), vec![x], vec![1, outputs]))
+    let is_matrix = graph.dims.get(input(node, 0)?)?.len() == 2 && integer(node, "transA", 0)? == 0;
+    (factors == (1.0, 1.0) && is_matrix).then_some(())?;
+    product(graph, node, integer(node, "transB", 0)? == 0, input(node, 2))
 }
 
 /// A batch norm that the exporter could not fold is a depthwise convolution of one pixel.

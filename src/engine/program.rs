@@ -53,7 +53,7 @@ pub struct Program {
     /// The streams that have any steps, and the number that stands for their join.
     streams: Vec<usize>,
     join: usize,
-    outputs: Vec<(usize, Shape)>,
+    outputs: Vec<(Value, Shape)>,
     arena: usize,
     scratch: usize,
     spare: Mutex<Vec<Memory>>,
@@ -65,12 +65,12 @@ struct Builder<'a, 'g, 'r> {
     dims: &'a HashMap<&'g str, Vec<usize>>,
     inputs: &'a [&'g str],
     steps: Vec<Planned>,
-    /// The step that gives each tensor, packed.
-    packed: HashMap<&'g str, usize>,
+    /// Each tensor in its packed form.
+    packed: HashMap<&'g str, Value>,
 }
 
 impl<'g> Builder<'_, 'g, '_> {
-    fn push(&mut self, step: impl Step + 'static, inputs: Vec<Value>) -> usize {
+    fn push(&mut self, step: impl Step + 'static, inputs: Vec<Value>) -> Value {
         let streams = inputs.iter().map(|&input| match input {
             Value::Input(input) => input,
             Value::Step(step) => self.steps[step].stream,
@@ -79,24 +79,41 @@ impl<'g> Builder<'_, 'g, '_> {
         let stream = streams.reduce(|a, b| if a == b { a } else { join }).unwrap_or(join);
         let needs = step.needs();
         self.steps.push(Planned { step: Box::new(step), needs, inputs, stream, place: 0..0 });
-        self.steps.len() - 1
+        Value::Step(self.steps.len() - 1)
     }
 
     fn planar(&self, name: &str) -> Option<Value> {
         self.inputs.iter().position(|&input| input == name).map(Value::Input)
     }
 
-    fn packed(&mut self, name: &'g str) -> usize {
-        if !self.packed.contains_key(name) {
+    fn packed(&mut self, name: &'g str) -> Value {
+        if let (None, Some(input)) = (self.packed.get(name), self.planar(name)) {
             let (shape, lanes) = (Shape::of(&self.dims[name]), self.packer.traits.lanes);
-            let step = self.push(steps::Pack { shape, lanes }, Vec::from_iter(self.planar(name)));
-            self.packed.insert(name, step);
+            let is_packed = shape.pixels() == 1 && shape.channels.is_multiple_of(lanes);
+            let packed = if is_packed {
+                input
+            } else {
+                self.push(steps::Pack { shape, lanes }, vec![input])
+            };
+            self.packed.insert(name, packed);
         }
         self.packed[name]
     }
 
-    /// Adds a layer's steps, and returns the one that gives its output.
-    fn add(&mut self, layer: &Layer<'g>) -> Result<usize, EngineError> {
+    /// Pads each row of a matrix to whole vectors, or takes that padding out.
+    fn respace(&mut self, matrix: Value, shape: Shape, pads: bool) -> Value {
+        let lanes = self.packer.traits.lanes;
+        let (tight, padded) = (shape.channels, shape.pitch(lanes));
+        let (from, to) = if pads { (tight, padded) } else { (padded, tight) };
+        if from == to {
+            matrix
+        } else {
+            self.push(steps::Respace { shape, from, to, lanes }, vec![matrix])
+        }
+    }
+
+    /// Adds a layer's steps, and returns its output.
+    fn add(&mut self, layer: &Layer<'g>) -> Result<Value, EngineError> {
         let (shape, lanes) = (Shape::of(&self.dims[layer.output]), self.packer.traits.lanes);
         let planar = self.planar(layer.inputs[0]).filter(|_| match &layer.op {
             Op::Conv(conv) => steps::reads_planes(conv),
@@ -104,7 +121,7 @@ impl<'g> Builder<'_, 'g, '_> {
             _ => false,
         });
         let packed = layer.inputs.iter().skip(planar.iter().len());
-        let packed = packed.map(|name| Value::Step(self.packed(name)));
+        let packed = packed.map(|name| self.packed(name));
         let inputs: Vec<_> = planar.into_iter().chain(packed).collect();
         macro_rules! push {
             ($step:expr) => {{
@@ -115,6 +132,17 @@ impl<'g> Builder<'_, 'g, '_> {
         Ok(match &layer.op {
             Op::Conv(conv) if steps::Dense::suits(conv) => {
                 push!(steps::Dense::new(conv, self.packer))
+            }
+            Op::Conv(conv) if conv.window.output != shape => {
+                let shapes = [conv.window.input, conv.window.output];
+                let inputs = inputs
+                    .into_iter()
+                    .zip(shapes)
+                    .map(|(x, shape)| self.respace(x, shape, true))
+                    .collect();
+                let step = steps::Conv::new(conv, false, self.packer)?;
+                let padded = self.push(step, inputs);
+                self.respace(padded, conv.window.output, false)
             }
             Op::Conv(conv) => match steps::Winograd::side(&conv.window) {
                 Some(side) => push!(steps::Winograd::new(conv, side, self.packer)),
@@ -135,7 +163,7 @@ impl<'g> Builder<'_, 'g, '_> {
             }
             &Op::Bilinear(shapes) => {
                 let roots = push!(steps::Outer::new(shapes, self.packer));
-                self.push(steps::Normalise { shapes, lanes }, vec![Value::Step(roots)])
+                self.push(steps::Normalise { shapes, lanes }, vec![roots])
             }
             &Op::Reshape(from) if from == shape => self.packed(layer.inputs[0]),
             &Op::Reshape(from) => push!(steps::Unpack { shape: from, lanes }),
@@ -145,7 +173,7 @@ impl<'g> Builder<'_, 'g, '_> {
 
 /// Gives each step's output the lowest free place in its stream's part of the arena, and returns
 /// the arena's length. No place overlaps that of a value which is still to be read.
-fn plan_arena(steps: &mut [Planned], streams: usize, outputs: &[(usize, Shape)]) -> usize {
+fn plan_arena(steps: &mut [Planned], streams: usize, outputs: &[(Value, Shape)]) -> usize {
     let mut last_read = vec![0; steps.len()];
     for (index, step) in steps.iter().enumerate() {
         for &input in &step.inputs {
@@ -155,7 +183,11 @@ fn plan_arena(steps: &mut [Planned], streams: usize, outputs: &[(usize, Shape)])
             }
         }
     }
-    outputs.iter().for_each(|&(step, _)| last_read[step] = usize::MAX);
+    for &(output, _) in outputs {
+        if let Value::Step(step) = output {
+            last_read[step] = usize::MAX;
+        }
+    }
 
     let mut end = 0;
     for stream in 0..streams {
@@ -208,8 +240,8 @@ impl Program {
         let mut builder =
             Builder { packer, dims, inputs, steps: Vec::new(), packed: HashMap::new() };
         for layer in &region.layers {
-            let step = builder.add(layer)?;
-            builder.packed.insert(layer.output, step);
+            let output = builder.add(layer)?;
+            builder.packed.insert(layer.output, output);
         }
         let Builder { mut steps, packed, .. } = builder;
         let outputs = region.outputs.iter().map(|name| (packed[name], Shape::of(&dims[name])));
@@ -235,8 +267,8 @@ impl Program {
         let memory = spare().pop();
         let mut memory =
             memory.unwrap_or_else(|| Memory { arena: Aligned::zeros(self.arena), scratch: vec![] });
-        let each = threads.div_ceil(self.streams.len());
-        let slots = if threads == 1 { 1 } else { each * self.streams.len() };
+        let each = threads.div_ceil(self.streams.len().max(1));
+        let slots = if threads == 1 { 1 } else { threads.max(each * self.streams.len()) };
         while memory.scratch.len() < slots {
             memory.scratch.push(Aligned::zeros(self.scratch));
         }
@@ -254,8 +286,11 @@ impl Program {
                 self.run_stream(self.join, inputs, &arena, &mut scratch[..threads], None);
             });
         }
-        for (&(step, shape), output) in self.outputs.iter().zip(outputs) {
-            let packed = &memory.arena[self.steps[step].place.clone()];
+        for (&(value, shape), output) in self.outputs.iter().zip(outputs) {
+            let packed = match value {
+                Value::Input(input) => inputs[input],
+                Value::Step(step) => &memory.arena[self.steps[step].place.clone()],
+            };
             steps::unpack(shape, self.kernels.traits().lanes, packed, cells(output));
         }
         spare().push(memory);

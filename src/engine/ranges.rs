@@ -62,11 +62,19 @@ pub fn measure_ranges(
     let options =
         EngineOptions { outputs: sources.keys().cloned().collect(), ..Default::default() };
     let engine = Engine::compile(model, &options)?;
+    let ranks: Vec<_> = engine.output_shapes().iter().map(Vec::len).collect();
     let moments = samples.par_iter().map_init(Vec::new, |outputs, sample| {
         let inputs: Vec<_> = sample.iter().map(Vec::as_slice).collect();
         engine.run(&inputs, outputs, Spread::Serial)?;
-        let tensors = outputs.iter().zip(sources.values());
-        Ok(tensors.flat_map(|(values, shape)| values.chunks(shape.pixels())).map(moments).collect())
+        let tensors = outputs.iter().zip(sources.values()).zip(&ranks);
+        let channels = tensors.flat_map(|((values, shape), &rank)| {
+            // An image has a plane for each channel, and a matrix a column.
+            let (start, step) = if rank == 4 { (shape.pixels(), 1) } else { (1, shape.channels) };
+            let channel =
+                move |c: usize| values[c * start..].iter().step_by(step).take(shape.pixels());
+            (0..shape.channels).map(channel).map(moments)
+        });
+        Ok(channels.collect())
     });
     let moments: Vec<Vec<_>> = moments.collect::<Result<_, EngineError>>()?;
     let mut channels = (0..moments[0].len()).map(|channel| {
@@ -81,15 +89,16 @@ pub fn measure_ranges(
 }
 
 /// The mean of some values, and that of their squares.
-fn moments(values: &[f32]) -> [f64; 2] {
-    let add = |[sum, squares]: [f64; 2], x: f64| [sum + x, squares + x * x];
-    values.iter().map(|&x| f64::from(x)).fold([0.0; 2], add).map(|sum| sum / values.len() as f64)
+fn moments<'a>(values: impl ExactSizeIterator<Item = &'a f32>) -> [f64; 2] {
+    let (count, add) =
+        (values.len() as f64, |[sum, squares]: [f64; 2], x: f64| [sum + x, squares + x * x]);
+    values.map(|&x| f64::from(x)).fold([0.0; 2], add).map(|sum| sum / count)
 }
 
 /// The tensors that an 8-bit product may read, whichever outputs are asked for.
 fn byte_sources(model: &ModelProto) -> Result<BTreeMap<String, Shape>, EngineError> {
     let nodes = model.graph.iter().flat_map(|graph| &graph.node);
-    let convs = nodes.filter(|node| node.op_type == "Conv");
+    let convs = nodes.filter(|node| matches!(&*node.op_type, "Conv" | "Gemm" | "MatMul"));
     let outputs: Vec<_> = convs.flat_map(|node| node.output.clone()).collect();
     let layers = lift::lift(&mut Graph::new(model, &outputs)?)?;
     let sources = layers.values().filter_map(|layer| match &layer.op {

@@ -12,7 +12,7 @@ use std::ops::Range;
 pub use bilinear::{LEAST_NORM, Normalise, Outer};
 pub use conv::{Conv, can_expand, reads_planes};
 pub use depthwise::Depthwise;
-pub use light::{Concat, Dense, Map, Mean, Normalisation, Pack, Pool, Unpack, unpack};
+pub use light::{Concat, Dense, Map, Mean, Normalisation, Pack, Pool, Respace, Unpack, unpack};
 pub use weights::{Aligned, Packer};
 pub use winograd::Winograd;
 

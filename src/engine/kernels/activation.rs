@@ -18,6 +18,7 @@ pub enum Activation {
     HardSwish,
     Sigmoid,
     Silu,
+    Gelu,
     /// SiLU to within 1e-3, for networks whose products are rounded more coarsely than that.
     CoarseSilu,
 }
@@ -41,14 +42,18 @@ pub(super) fn clamp<S: Simd>(simd: S, x: Floats<S>, (low, high): (f32, f32)) -> 
 }
 
 /// Polynomials near `exp(-x / 16)` and `exp(-x / 8)`, highest power first, fitted to make the
-/// largest error of SiLU least: 3e-7 before rounding, and 8e-4.
+/// largest error of SiLU least: 3e-7 before rounding, and 8e-4. An odd degree goes below zero for
+/// large `x` and to infinity for very negative `x`, so both tails are right with no range reduction.
 const FINE: [f32; 6] = [-7.722957e-9, 6.4038255e-7, -4.0699205e-5, 1.9530785e-3, -0.062499952, 1.0];
 const COARSE: [f32; 4] = [-3.0244697e-4, 7.988321e-3, -0.12524882, 0.99971215];
 
-/// `1 + exp(-x)`, by squaring a polynomial. Its odd degree takes it below zero for large `x` and
-/// to infinity for very negative `x`, so both tails are right without any range reduction.
+/// Abramowitz and Stegun's 7.1.28: `1 - erf(x)` is within 3e-7 of this to the power -16.
+const ERF: [f32; 7] =
+    [4.30638e-5, 2.765672e-4, 1.520143e-4, 9.270527e-3, 4.228201e-2, 7.052308e-2, 1.0];
+
+/// A polynomial, or zero where that is larger, squared a number of times.
 #[inline(always)]
-fn one_plus_exp<S: Simd, const N: usize>(
+fn power<S: Simd, const N: usize>(
     simd: S,
     x: [Floats<S>; N],
     terms: &[f32],
@@ -60,10 +65,9 @@ fn one_plus_exp<S: Simd, const N: usize>(
         unroll!(i < N, { roots[i] = roots[i].mul_add(x[i], term) });
     }
     unroll!(i < N, { roots[i] = roots[i].max(0.0) });
-    for _ in 1..squarings {
+    for _ in 0..squarings {
         unroll!(i < N, { roots[i] = roots[i] * roots[i] });
     }
-    unroll!(i < N, { roots[i] = roots[i].mul_add(roots[i], 1.0) });
     roots
 }
 
@@ -106,7 +110,7 @@ fn piecewise_silu<S: Isa>(simd: S, x: Floats<S>) -> Floats<S> {
 }
 
 #[inline(always)]
-pub(super) fn evaluate<S: Isa, const N: usize>(
+fn evaluate<S: Isa, const N: usize>(
     simd: S,
     activation: Activation,
     mut x: [Floats<S>; N],
@@ -115,9 +119,15 @@ pub(super) fn evaluate<S: Isa, const N: usize>(
         unroll!(i < N, { x[i] = piecewise_silu(simd, x[i]) });
         return x;
     }
-    let divisors = match activation {
-        Activation::Sigmoid | Activation::Silu => one_plus_exp(simd, x, &FINE, 4),
-        Activation::CoarseSilu => one_plus_exp(simd, x, &COARSE, 3),
+    // The square root of `exp(-x)`, or for GELU that of `1 / (1 - erf(|x| / sqrt(2)))`.
+    let roots = match activation {
+        Activation::Sigmoid | Activation::Silu => power(simd, x, &FINE, 3),
+        Activation::CoarseSilu => power(simd, x, &COARSE, 2),
+        Activation::Gelu => {
+            let mut sizes = x;
+            unroll!(i < N, { sizes[i] = x[i].abs() * std::f32::consts::FRAC_1_SQRT_2 });
+            power(simd, sizes, &ERF, 3)
+        }
         _ => x,
     };
     unroll!(i < N, {
@@ -128,8 +138,9 @@ pub(super) fn evaluate<S: Isa, const N: usize>(
                 clamp(simd, x[i].mul_add(slope, offset), (0.0, 1.0))
             }
             Activation::HardSwish => x[i] * clamp(simd, x[i].mul_add(1.0 / 6.0, 0.5), (0.0, 1.0)),
-            Activation::Sigmoid => splat(simd, 1.0) / divisors[i],
-            Activation::Silu | Activation::CoarseSilu => x[i] / divisors[i],
+            Activation::Sigmoid => splat(simd, 1.0) / roots[i].mul_add(roots[i], 1.0),
+            Activation::Silu | Activation::CoarseSilu => x[i] / roots[i].mul_add(roots[i], 1.0),
+            Activation::Gelu => (x[i].abs() / (roots[i] * roots[i])).mul_add(-0.5, x[i].max(0.0)),
         }
     });
     x
@@ -151,6 +162,7 @@ pub(super) fn run<S: Isa>(simd: S, activation: Activation, target: Target, sums:
         Activation::HardSwish => apply!(Activation::HardSwish),
         Activation::Sigmoid => apply!(Activation::Sigmoid),
         Activation::Silu => apply!(Activation::Silu),
+        Activation::Gelu => apply!(Activation::Gelu),
         Activation::CoarseSilu => apply!(Activation::CoarseSilu),
     }
 }

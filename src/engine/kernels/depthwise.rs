@@ -18,14 +18,24 @@ pub struct DepthwiseRows<'a> {
     pub rows: &'a [Option<u32>],
     /// The pixels in a row of output.
     pub width: usize,
+    /// What [`tile_for`] gives for that width.
+    pub tile: usize,
+    /// The values from one row's sum to the next.
+    pub pitch: usize,
     pub kernel: [usize; 2],
     pub stride: [usize; 2],
     pub dilation: [usize; 2],
     /// For each vector of channels, its bias and then its window, row by row.
     pub weights: &'a [f32],
     pub activation: Activation,
-    /// Where the sum of each row of output goes, and how far apart those are.
-    pub sums: Option<(&'a Cells, usize)>,
+    /// Where the sum of each row of output goes.
+    pub sums: Option<&'a Cells>,
+}
+
+/// The size of tile that covers a row with the least work.
+pub fn tile_for(width: usize) -> usize {
+    let sizes = [4, 6, 7, 8, 9].into_iter().filter(|&size| size <= width);
+    sizes.min_by_key(|&size| width.div_ceil(size) * (size + 2)).unwrap_or(1)
 }
 
 pub(super) fn run<S: Isa>(simd: S, job: &DepthwiseRows, target: Target) {
@@ -34,7 +44,7 @@ pub(super) fn run<S: Isa>(simd: S, job: &DepthwiseRows, target: Target) {
             vectorized!(simd, rows::<S, $kernel, $stride>(simd, job, target))
         };
     }
-    let is_tiled = job.dilation[1] == 1 && job.width >= 4;
+    let is_tiled = job.dilation[1] == 1;
     match (job.kernel[1], job.stride[1]) {
         (3, 1) if is_tiled => form!(3, 1),
         (3, 2) if is_tiled => form!(3, 2),
@@ -56,8 +66,6 @@ struct Line<'a> {
     weights: *const f32,
     out: *mut f32,
     pixels: &'a [u32],
-    /// The values from a pixel of output to the one below it.
-    below: usize,
     bounds: Option<(f32, f32)>,
 }
 
@@ -70,7 +78,7 @@ fn rows<S: Isa, const K: usize, const STRIDE: usize>(simd: S, job: &DepthwiseRow
     let out = address(target.cells, 0, target.checked_reach::<S>());
     let input = job.input[..target.vectors * job.plane].as_ptr();
     let weights = job.weights[..target.vectors * filter].as_ptr();
-    let below = (target.pixels[width - 1] - target.pixels[0]) as usize / (width - 1).max(1) * width;
+
     let mut inside = [0; MAX_ROWS];
     for (y, pixels) in target.pixels.chunks_exact(width).enumerate() {
         let (mut skipped, mut count) = (0, 0);
@@ -91,34 +99,32 @@ fn rows<S: Isa, const K: usize, const STRIDE: usize>(simd: S, job: &DepthwiseRow
                 weights: weights.wrapping_add(v * filter + (1 + skipped * job.kernel[1]) * lanes),
                 out: out.wrapping_add(v * target.stride),
                 pixels,
-                below,
                 bounds,
             };
-            // A last tile that would overhang is moved back, and repeats some pixels.
-            let mut x = 0;
-            while x < width {
-                // SAFETY: the rows, the weights and the target were checked above.
-                x += unsafe {
-                    if const { K == 0 } {
-                        any_window(simd, job, line, x)
-                    } else if width.is_multiple_of(7) {
-                        tile::<S, K, STRIDE, 7>(simd, line, x)
-                    } else if width - x > 4 && width >= 8 {
-                        tile::<S, K, STRIDE, 8>(simd, line, x.min(width - 8))
-                    } else {
-                        tile::<S, K, STRIDE, 4>(simd, line, x.min(width - 4))
+            macro_rules! tiles {
+                ($($size:literal)*) => {
+                    match job.tile {
+                        // A last tile that would overhang is moved back, and repeats some pixels.
+                        $($size if const { K > 0 } && width >= $size => for x in (0..width).step_by($size) {
+                            tile::<S, K, STRIDE, $size>(simd, line, x.min(width - $size));
+                        })*
+                        _ => for x in 0..width {
+                            any_window(simd, job, line, x);
+                        }
                     }
                 };
             }
+            // SAFETY: the rows, the weights and the target were checked above.
+            unsafe { tiles!(4 6 7 8 9) }
         }
         if job.activation.needs_pass() || job.sums.is_some() {
-            let sums = job.sums.map(|(sums, pitch)| &sums[y * pitch..]);
+            let sums = job.sums.map(|sums| &sums[y * job.pitch..]);
             activation::run(simd, job.activation, Target { pixels, ..target }, sums);
         }
     }
 }
 
-/// Computes `T` neighbouring pixels from `x` on, loading each input once, and returns `T`.
+/// Computes `T` neighbouring pixels from `x` on, loading each input once.
 ///
 /// # Safety
 /// The line must hold those pixels, with their windows and weights.
@@ -127,7 +133,7 @@ unsafe fn tile<S: Isa, const K: usize, const STRIDE: usize, const T: usize>(
     simd: S,
     line: Line,
     x: usize,
-) -> usize {
+) {
     let lanes = lanes::<S>();
     // SAFETY: the caller's promise.
     unsafe {
@@ -136,7 +142,7 @@ unsafe fn tile<S: Isa, const K: usize, const STRIDE: usize, const T: usize>(
             let input = line.plane.add(x * STRIDE * lanes).add(row as usize);
             let mut window = [sums[0]; K];
             unroll!(k < K, { window[k] = load(simd, line.weights.add((ky * K + k) * lanes)) });
-            unroll!(i < (T - 1) * STRIDE + K, [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18], {
+            unroll!(i < (T - 1) * STRIDE + K, [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20], {
                 let value = load(simd, input.add(i * lanes));
                 for (k, &weight) in window.iter().enumerate() {
                     if i >= k && (i - k).is_multiple_of(STRIDE) && (i - k) / STRIDE < T {
@@ -146,23 +152,20 @@ unsafe fn tile<S: Isa, const K: usize, const STRIDE: usize, const T: usize>(
             });
         }
         if let Some(bounds) = line.bounds {
-            unroll!(t < T, { sums[t] = clamp(simd, sums[t], bounds) });
+            unroll!(t < T, [0 1 2 3 4 5 6 7 8], { sums[t] = clamp(simd, sums[t], bounds) });
         }
-        unroll!(t < T, {
-            let out = line.out.add(*line.pixels.get_unchecked(x + t) as usize);
-            S::prefetch(out.wrapping_add(line.below).cast());
-            store::<S>(sums[t], out);
-        });
+        unroll!(t < T, [0 1 2 3 4 5 6 7 8], {
+        store::<S>(sums[t], line.out.add(*line.pixels.get_unchecked(x + t) as usize));
+               });
     }
-    T
 }
 
-/// Computes the pixel at `x`, and returns 1.
+/// Computes the pixel at `x`.
 ///
 /// # Safety
 /// As for [`tile`].
 #[inline(always)]
-unsafe fn any_window<S: Isa>(simd: S, job: &DepthwiseRows, line: Line, x: usize) -> usize {
+unsafe fn any_window<S: Isa>(simd: S, job: &DepthwiseRows, line: Line, x: usize) {
     let lanes = lanes::<S>();
     // SAFETY: the caller's promise.
     unsafe {
@@ -180,5 +183,4 @@ unsafe fn any_window<S: Isa>(simd: S, job: &DepthwiseRows, line: Line, x: usize)
         }
         store::<S>(sum, line.out.add(line.pixels[x] as usize));
     }
-    1
 }

@@ -88,7 +88,9 @@ fn blocks<S: Isa, const V: usize, const INTEGER: bool>(simd: S, product: &Produc
         let end = row + pixels.len();
         macro_rules! tiles {
             ($($rows:literal if $wanted:expr),*) => {$(
-                while const { $wanted } && row + $rows <= end {
+                // One tile that repeats a few rows is quicker than two or three short ones.
+                while const { $wanted } && pixels.len() >= $rows && 2 * (end - row) > $rows {
+                    row = row.min(end - $rows);
                     let ahead = aheads.next().unwrap_or(length);
                     // SAFETY: asserted above, and `Compiled::product` checked for 8-bit products.
                     unsafe { tile::<S, $rows, V, INTEGER>(simd, &product, target, row, ahead) };

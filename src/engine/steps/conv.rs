@@ -104,7 +104,7 @@ impl Conv {
             panels = packer.shared(conv, 1, || {
                 let size = [area * channels, window.output.channels];
                 Panels::new(size, lanes, widest, |output, column| {
-                    let filter = &conv.weights[output * size[0]..][..size[0]];
+                    let filter = conv.filter(output);
                     for (place, column) in column.chunks_exact_mut(channels).enumerate() {
                         let weights = filter[place..].iter().step_by(area);
                         column.iter_mut().zip(weights).for_each(|(slot, weight)| *slot = *weight);

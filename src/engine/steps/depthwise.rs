@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::super::EngineError;
-use super::super::kernels::{Activation, DepthwiseRows, Target, cells};
+use super::super::kernels::{Activation, DepthwiseRows, Target, cells, tile_for};
 use super::super::layer::{self, Window};
 use super::weights::panel_spans;
 use super::{Aligned, Conv, Job, Needs, Packer, Step, offsets, pieces};
@@ -114,7 +114,7 @@ impl Step for Depthwise {
         let (rings, scratch) = scratch.split_at_mut(self.rings());
         rings.fill(0.0);
         let input_row = |padded: usize| padded.saturating_sub(window.pad[0]).min(input.height);
-        let mut filled = 0;
+        let (tile, mut filled) = (tile_for(output.width), 0);
         for rows in pieces(rows, self.band) {
             let top = rows.start * window.stride[0];
             let first = input_row(top).max(filled);
@@ -141,13 +141,14 @@ impl Step for Depthwise {
                     ),
                 }
 
-                let sums =
-                    || (&job.output[(output.pixels() + rows.start) * pitch + span.start..], pitch);
+                let sums = || &job.output[(output.pixels() + rows.start) * pitch + span.start..];
                 let depthwise = DepthwiseRows {
                     input: rings,
                     plane: ring,
                     rows: &self.ring_rows[top..],
                     width: output.width,
+                    tile,
+                    pitch,
                     kernel: window.kernel,
                     stride: window.stride,
                     dilation: window.dilation,

@@ -67,6 +67,30 @@ impl Step for Unpack {
     }
 }
 
+/// Copies a matrix's rows from one spacing to another.
+pub struct Respace {
+    /// The matrix, with its rows as pixels.
+    pub shape: Shape,
+    pub from: usize,
+    pub to: usize,
+    pub lanes: usize,
+}
+
+impl Step for Respace {
+    fn needs(&self) -> Needs {
+        moves("layout", (self.shape.pixels() * self.to).next_multiple_of(self.lanes), 0)
+    }
+
+    fn run(&self, job: &Job, _: &mut [f32]) {
+        for row in job.share(self.shape.pixels()) {
+            let output = &job.output[row * self.to..][..self.to];
+            copy(&(job.input)(0)[row * self.from..][..self.shape.channels], output);
+            output[self.shape.channels..].iter().for_each(|padding| padding.set(0.0));
+        }
+        job.clear_from(self.shape.pixels() * self.to);
+    }
+}
+
 /// Joins images along their channels.
 pub struct Concat {
     pub channels: Vec<usize>,
@@ -168,9 +192,9 @@ impl Dense {
         let inputs = input.pitch(lanes);
         let weights = packer.shared(conv, 0, || {
             let mut weights = Aligned::zeros(conv.bias.len() * inputs);
-            let rows =
-                weights.chunks_exact_mut(inputs).zip(conv.weights.chunks_exact(input.channels));
-            rows.for_each(|(padded, row)| padded[..row.len()].copy_from_slice(row));
+            for (output, row) in weights.chunks_exact_mut(inputs).enumerate() {
+                row[..input.channels].copy_from_slice(&conv.filter(output));
+            }
             weights
         });
         let (bias, activation) = (conv.bias.to_vec(), conv.activation);

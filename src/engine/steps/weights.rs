@@ -121,8 +121,8 @@ pub fn round_to_bytes(
 ) -> (Panels, Rounding, Aligned) {
     let (inputs, outputs) = (conv.window.input.channels, conv.window.output.channels);
     let mut squares = vec![0.0f32; inputs];
-    for row in conv.weights.chunks_exact(inputs) {
-        squares.iter_mut().zip(row).for_each(|(sum, weight)| *sum += weight * weight);
+    for row in (0..outputs).map(|output| conv.filter(output)) {
+        squares.iter_mut().zip(&*row).for_each(|(sum, weight)| *sum += weight * weight);
     }
     let least_square = 1e-12 * squares.iter().fold(1e-20, |a, &b| b.max(a));
     let least_spread = 1e-3 * ranges.iter().fold(0.0, |a, range| range.spread.max(a));
@@ -137,7 +137,7 @@ pub fn round_to_bytes(
     let padded = || Aligned::zeros(outputs.next_multiple_of(lanes));
     let (mut scales, mut starts, mut bias) = (padded(), padded(), padded());
     let panels = Panels::new([inputs.div_ceil(8) * 2, outputs], lanes, widest, |output, words| {
-        let row = &conv.weights[output * inputs..][..inputs];
+        let row = &*conv.filter(output);
         scaled.iter_mut().zip(row).zip(&steps).for_each(|((x, weight), step)| *x = weight * step);
         let mut scale = largest_magnitude(scaled.iter().copied()) / 127.0;
         if let Some(budget) = form.budget {
@@ -178,7 +178,7 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 pub struct Packer<'a> {
     pub traits: Traits,
     ranges: Option<&'a Ranges>,
-    packed: HashMap<(*const f32, usize), Arc<dyn Any + Send + Sync>>,
+    packed: HashMap<(*const f32, usize, bool), Arc<dyn Any + Send + Sync>>,
 }
 
 impl<'a> Packer<'a> {
@@ -214,7 +214,7 @@ impl<'a> Packer<'a> {
         pack: impl FnOnce() -> T,
     ) -> Arc<T> {
         let Cow::Borrowed(weights) = conv.weights else { return Arc::new(pack()) };
-        let key = (weights.as_ptr(), form);
+        let key = (weights.as_ptr(), form, conv.is_transposed);
         let found = self.packed.get(&key).and_then(|packed| packed.clone().downcast().ok());
         let packed = found.unwrap_or_else(|| Arc::new(pack()));
         self.packed.insert(key, packed.clone());

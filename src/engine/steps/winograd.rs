@@ -51,9 +51,7 @@ impl Winograd {
                 lanes,
                 widest,
                 |output, column| {
-                    let filters =
-                        conv.weights[output * channels * 9..].chunks_exact(9).take(channels);
-                    for (c, filter) in filters.enumerate() {
+                    for (c, filter) in conv.filter(output).chunks_exact(9).enumerate() {
                         transform_filter(side, filter, |place, value| {
                             column[place * channels + c] = value
                         });

@@ -210,6 +210,15 @@ impl Net {
                 let bounds = [0.0, 0.6].map(|bound| self.constant(&[], vec![bound]));
                 return self.map("Clip", &[x, &bounds[0], &bounds[1]]);
             }
+            "Gelu" => {
+                let [root, one, half] =
+                    [2f32.sqrt(), 1.0, 0.5].map(|value| self.constant(&[], vec![value]));
+                let scaled = self.map("Div", &[x, &root]);
+                let erf = self.map("Erf", &[&scaled]);
+                let factor = self.map("Add", &[&erf, &one]);
+                let doubled = self.map("Mul", &[x, &factor]);
+                return self.map("Mul", &[&doubled, &half]);
+            }
             "Silu" => self.map("Sigmoid", &[x]),
             "SpeltHardSwish" => {
                 self.node("HardSigmoid", &[x], [float("alpha", 1.0 / 6.0)], x.dims.clone())

@@ -9,8 +9,17 @@ use super::{Precision, cases, check, check_on};
 
 fn activations() -> impl Strategy<Value = &'static str> {
     select(
-        &["None", "Relu", "Relu6", "Silu", "Sigmoid", "HardSwish", "SpeltHardSwish", "HardSigmoid"]
-            [..],
+        &[
+            "None",
+            "Relu",
+            "Relu6",
+            "Silu",
+            "Gelu",
+            "Sigmoid",
+            "HardSwish",
+            "SpeltHardSwish",
+            "HardSigmoid",
+        ][..],
     )
 }
 
@@ -116,6 +125,30 @@ proptest! {
         net.outputs(&[&x]);
         let kinds = check_on(&net, Precision::Int8, &net.sample(0), 0.03);
         prop_assert_eq!(kinds.contains(&"pointwise int8".into()), Precision::narrow().is_some());
+    }
+
+    #[test]
+    fn matrices_of_a_transformer(
+        seed: u64, rows in 1..40usize, widths in (1..70usize, 1..200usize), activation in activations(),
+    ) {
+        let mut net = Net::new(seed);
+        let image = net.input("image", [1, rows, widths.0]);
+        let shape = net.integers(&[1, -1, widths.0 as i64]);
+        let tokens = net.node("Reshape", &[&image, &shape], [], vec![1, rows, widths.0]);
+        let up = net.uniform(&[widths.0, widths.1], -0.3, 0.3);
+        let (bias, down) = (net.uniform(&[widths.1], -1.0, 1.0), net.uniform(&[widths.1, widths.0], -0.2, 0.2));
+        let x = net.map("MatMul", &[&tokens, &up]);
+        let x = net.map("Add", &[&bias, &x]);
+        let x = net.activation(&x, activation);
+        let x = net.map("MatMul", &[&x, &down]);
+        let x = net.map("Add", &[&x, &tokens]);
+        net.outputs(&[&x]);
+        let kinds = check_on(&net, Precision::F32, &net.sample(0), 1e-4);
+        let is_shaping = |kind: &String| ["Shape", "Axis", "Reshape"].iter().any(|op| kind.contains(op));
+        prop_assert!(kinds.iter().all(|kind| !kind.starts_with("tract") || is_shaping(kind)), "{kinds:?}");
+        if rows >= 8 {
+            check_on(&net, Precision::Int8, &net.sample(0), 0.03);
+        }
     }
 
     #[test]

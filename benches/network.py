@@ -1,0 +1,248 @@
+"""Time whole ONNX graphs in Fathom's engine, ONNX Runtime and OpenVINO, in one run.
+
+    python benches/network.py MODEL.onnx... --images FOLDER
+
+It needs numpy, opencv-python, onnx, onnxruntime, openvino and nncf. Each peer is tried in each
+precision and threading set-up, and its fastest median is shown. Half of the images give the
+ranges for int8 and the others are timed. A form's error is one minus the cosine of its last
+output to that of ONNX Runtime in f32.
+"""
+
+import argparse
+import json
+import logging
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime as ort
+import openvino as ov
+from onnxruntime import quantization
+
+ROOT = Path(__file__).resolve().parent.parent
+SAMPLES = 32
+ROUNDS = 3
+
+Tensors = dict[str, Any]
+Runner = Callable[[Tensors], Tensors]
+# The time of each run in milliseconds, and the last output for each sample.
+Trial = tuple[list[float], Any]
+
+
+def read_samples(model: onnx.ModelProto, folder: Path) -> list[Tensors]:
+    """Colour images from all over a folder, normalised as for ImageNet, in every input."""
+    paths = sorted(p for p in folder.rglob("*color*") if p.suffix in (".png", ".jpg"))
+    samples = []
+    for index in np.linspace(0, len(paths) - 1, SAMPLES).astype(int):
+        image = np.asarray(cv2.imread(str(paths[index])))[..., ::-1] / 255
+        image = (image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        sample = {}
+        for given in model.graph.input:
+            height, width = (dim.dim_value for dim in given.type.tensor_type.shape.dim[2:])
+            planes = cv2.resize(image, (width, height)).transpose(2, 0, 1)
+            sample[given.name] = np.ascontiguousarray(planes[None], np.float32)
+        samples.append(sample)
+    return samples
+
+
+def split_streams(path: Path) -> list[Path]:
+    """Cuts a graph with two inputs into the part that each alone feeds, and the rest."""
+    graph = onnx.load(path).graph
+    if len(graph.input) != 2:
+        return []
+    sources = {given.name: {given.name} for given in graph.input}
+    outputs = [output.name for output in graph.output]
+    crossing = list(outputs)
+    for node in graph.node:
+        feeds = set[str]().union(*(sources.get(name, ()) for name in node.input))
+        sources |= dict.fromkeys(node.output, feeds)
+        crossing += node.input if len(feeds) == 2 else []
+    cuts = [
+        ([given.name], [n for n in dict.fromkeys(crossing) if sources.get(n) == {given.name}])
+        for given in graph.input
+    ]
+    cuts.append((cuts[0][1] + cuts[1][1], outputs))
+    parts = [path.with_suffix(f".{index}.onnx") for index in range(3)]
+    for part, (inputs, ends) in zip(parts, cuts, strict=True):
+        if not part.exists():
+            onnx.utils.extract_model(path, part, inputs, ends, check_model=False)
+    return parts
+
+
+def quantize(source: Path, peer: str, samples: list[Tensors]) -> Path:
+    """A graph in int8, made by the peer's own tool with a scale for each output channel."""
+    target = source.with_suffix(f".{peer}.onnx" if peer == "ort" else ".xml")
+    if target.exists():
+        return target
+    if peer == "ort":
+        remaining = iter(samples)
+        reader = type("Reader", (), {"get_next": lambda _: next(remaining, None)})()
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(
+            source, target, reader, per_channel=True, activation_type=unsigned
+        )
+    else:
+        import nncf
+
+        nncf.set_log_level(logging.ERROR)
+        model, data = ov.Core().read_model(source), nncf.Dataset(samples)
+        ov.save_model(nncf.quantize(model, data, subset_size=len(samples)), target, False)
+    return target
+
+
+def ort_runner(path: Path, threads: int) -> Runner:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = ort.InferenceSession(path, options)
+    inputs = [given.name for given in session.get_inputs()]
+    outputs = [output.name for output in session.get_outputs()]
+    return lambda x: dict(zip(outputs, session.run(None, {n: x[n] for n in inputs}), strict=True))
+
+
+def openvino_runner(precision: str, path: Path, threads: int) -> Runner:
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": precision,
+        "ENABLE_CPU_PINNING": threads > 1,
+    }
+    model = ov.Core().compile_model(path, "CPU", settings)
+    request = model.create_infer_request()
+
+    def run(x: Tensors) -> Tensors:
+        inputs = [x[next(iter(port.names & x.keys()))] for port in model.inputs]
+        results = request.infer(inputs, share_inputs=True, share_outputs=True)
+        return {name: values for port, values in results.items() for name in port.names}
+
+    return run
+
+
+def side_by_side(parts: list[Runner]) -> Runner:
+    helper = ThreadPoolExecutor(1)
+
+    def run(x: Tensors) -> Tensors:
+        other = helper.submit(parts[1], x)
+        return parts[2](parts[0](x) | other.result())
+
+    return run
+
+
+def peers(
+    path: Path, samples: list[Tensors], threads: int, is_limited: bool
+) -> Iterator[tuple[str, Runner]]:
+    """Each peer in each set-up. ONNX Runtime cannot be limited to an instruction set."""
+    f32, bf16 = partial(openvino_runner, "f32"), partial(openvino_runner, "bf16")
+    forms: list[tuple[str, Callable[[Path, int], Runner], str]] = [
+        ("OpenVINO f32", f32, ""),
+        ("OpenVINO int8", f32, "openvino"),
+    ]
+    if not is_limited:
+        forms += [("ONNX Runtime f32", ort_runner, ""), ("ONNX Runtime int8", ort_runner, "ort")]
+        if "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+            forms.append(("OpenVINO bf16", bf16, ""))
+    parts = split_streams(path) if threads > 1 else []
+    for name, load, tool in forms:
+        yield name, load(quantize(path, tool, samples) if tool else path, threads)
+        if parts:
+            streams = [quantize(p, tool, stream_samples(p, samples)) if tool else p for p in parts[:2]]
+            runners = [load(stream, threads // 2) for stream in streams]
+            yield name, side_by_side([*runners, load(parts[2], 1)])
+
+
+def stream_samples(part: Path, samples: list[Tensors]) -> list[Tensors]:
+    name = onnx.load(part).graph.input[0].name
+    return [{name: sample[name]} for sample in samples]
+
+
+def time_peer(run: Runner, samples: list[Tensors], output: str, runs: int) -> Trial:
+    times_ms, results = [], []
+    for index in range(runs):
+        start = time.perf_counter()
+        outputs = run(samples[index % len(samples)])
+        times_ms.append((time.perf_counter() - start) * 1e3)
+        results.append(outputs[output].flatten())
+    time.sleep(0.1)  # Lets its threads stop spinning.
+    return times_ms, np.array(results[: len(samples)])
+
+
+def time_fathom(command: list[Any], written: Path, length: int) -> Trial:
+    report = json.loads(subprocess.check_output([str(word) for word in command]))
+    return report["times_ms"], np.fromfile(written, np.float32).reshape(SAMPLES // 2, -1)[:, -length:]
+
+
+def build() -> str:
+    command = ["cargo", "build", "--release", "--bench", "network", "--message-format=json"]
+    lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    built = (json.loads(line) for line in lines if '"bench"' in line)
+    return str(next(item["executable"] for item in built if item.get("executable")))
+
+
+def compare(source: Path, work: Path, bench: str, options: argparse.Namespace) -> None:
+    model = onnx.load(source)
+    path, inputs, written = (work / f"{source.stem}.{end}" for end in ("onnx", "in", "out"))
+    onnx.save(model, path)
+    samples = read_samples(model, options.images)
+    np.concatenate([x.ravel() for sample in samples for x in sample.values()]).tofile(inputs)
+    calibration, timed, output = samples[: SAMPLES // 2], samples[SAMPLES // 2 :], model.graph.output[-1].name
+    expected = time_peer(ort_runner(path, 1), timed, output, len(timed))[1]
+
+    for threads in options.threads:
+        trials: list[tuple[str, Callable[[], Trial]]] = []
+        for form in ["f32", "int8"] + ["plain"] * options.plain:
+            command = [bench, path, inputs, written, form, threads, options.runs]
+            command += [options.instructions] if options.instructions else []
+            name = "tract as it comes" if form == "plain" else f"Fathom {form}"
+            trials.append((name, partial(time_fathom, command, written, expected.shape[1])))
+        for name, run in peers(path, calibration, threads, bool(options.instructions)):
+            trials.append((name, partial(time_peer, run, timed, output, options.runs)))
+
+        # Taking turns spreads any disturbance of the machine over all of them.
+        rounds = [[trial() for _, trial in trials] for _ in range(ROUNDS)]
+        best: dict[str, tuple[float, float]] = {}
+        for (name, _), results in zip(trials, zip(*rounds, strict=True), strict=True):
+            median = min(statistics.median(times_ms[2:]) for times_ms, _ in results)
+            actual = results[0][1]
+            norms = np.linalg.norm(actual, axis=1) * np.linalg.norm(expected, axis=1)
+            error = abs(1 - float(np.mean(np.sum(actual * expected, axis=1) / norms)))
+            best[name] = min(best.get(name, (np.inf, 0.0)), (median, error))
+        print(f"\n{source.stem}, {threads} thread(s)")
+        for name, (median, error) in best.items():
+            ours = best["Fathom f32" if "f32" in name or "tract" in name else "Fathom int8"][0]
+            print(f"  {name:18} {median:7.2f} ms  {median / ours:5.2f}x  error {error:.4f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path, nargs="+")
+    parser.add_argument("--images", type=Path, required=True, help="has files named *color*")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--runs", type=int, default=48, help="in each of three rounds")
+    parser.add_argument("--instructions", choices=["avx2"], help="limits Fathom and OpenVINO")
+    parser.add_argument("--plain", action="store_true", help="also times tract as it comes")
+    parser.add_argument("--work", type=Path, help="keeps the peers' int8 models for another run")
+    options = parser.parse_args()
+    options.runs = max(options.runs, SAMPLES // 2)
+    if options.instructions:
+        os.environ["ONEDNN_MAX_CPU_ISA"] = options.instructions.upper()
+    logging.disable(logging.WARNING)
+    bench = build()
+    with tempfile.TemporaryDirectory() as temporary:
+        work = options.work or Path(temporary)
+        work.mkdir(parents=True, exist_ok=True)
+        for source in options.models:
+            compare(source, work, bench, options)
+
+
+if __name__ == "__main__":
+    main()
