@@ -45,6 +45,6 @@ pub use error::{Error, Result};
 pub use frame::Frame;
 pub use learn::Classifier;
 pub use loaded::{Model, ModelOptions, Prediction};
-pub use method::Answer;
+pub use method::{Answer, Tensor};
 pub use progress::Progress;
 pub use runtime::{Objects, Pipeline, Recognition};

@@ -8,7 +8,7 @@ use crate::bilinear::Network;
 use crate::classify::best;
 use crate::engine::{EngineOptions, Precision, Spread};
 use crate::frame::Subject;
-use crate::method::{Answer, Method};
+use crate::method::{Answer, Method, Tensor};
 use crate::model::{EMBEDDING, Metadata, ModelFile, SCORES};
 use crate::{Error, Result};
 
@@ -123,6 +123,11 @@ impl Model {
         let Metadata { labels, rejection_threshold, .. } = &self.metadata;
         let answer = self.answer(subject, spread)?.unwrap_or_default();
         Ok(Prediction::of(labels, &answer.scores, *rejection_threshold))
+    }
+
+    /// What the graph is fed for a subject, for checking another runtime against this one.
+    pub fn inputs(&self, subject: &Subject) -> Result<Vec<Tensor>> {
+        self.method.inputs(subject)
     }
 
     /// The time of each kind of step for a subject, on this thread.

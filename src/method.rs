@@ -18,10 +18,23 @@ pub struct Answer {
     pub network_time: Duration,
 }
 
+/// One input of a graph.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tensor {
+    /// Its name in the graph.
+    pub name: String,
+    /// Its values.
+    pub values: ndarray::ArrayD<f32>,
+}
+
 /// A model's graph with whatever comes before it.
 pub(crate) trait Method: Send + Sync {
     /// `None` where the input is dead.
     fn answer(&self, subject: &Subject, spread: Spread) -> Result<Option<Answer>>;
+
+    /// What the graph is fed; nothing where the input is dead.
+    fn inputs(&self, subject: &Subject) -> Result<Vec<Tensor>>;
 
     /// The time of each kind of step, on this thread.
     fn profile(&self, subject: &Subject) -> Result<Vec<(String, Duration)>>;

@@ -7,7 +7,7 @@ use tract_onnx::pb::ModelProto;
 
 use crate::engine::{Engine, EngineOptions, Spread};
 use crate::frame::Subject;
-use crate::method::{Answer, Method};
+use crate::method::{Answer, Method, Tensor};
 use crate::model::{EMBEDDING, InputSpec, SCORES};
 use crate::prepare::Prepared;
 use crate::{Error, Result};
@@ -68,6 +68,19 @@ impl Method for Network {
             };
             Ok(Answer { scores: take(SCORES), embedding: take(EMBEDDING), network_time })
         })
+    }
+
+    fn inputs(&self, subject: &Subject) -> Result<Vec<Tensor>> {
+        let InputSpec { width, height, .. } = self.input;
+        let tensor = |((name, channels), values): ((&str, usize), &&[f32])| {
+            let value = |(_, c, y, x)| values[(c * height + y) * width + x];
+            let values = ndarray::Array4::from_shape_fn((1, channels, height, width), value);
+            Tensor { name: name.into(), values: values.into_dyn() }
+        };
+        let tensors = |inputs: &[&[f32]]| {
+            Ok(self.input.tensors().into_iter().zip(inputs).map(tensor).collect())
+        };
+        Ok(self.with_inputs(subject, Spread::Serial, tensors)?.unwrap_or_default())
     }
 
     fn profile(&self, subject: &Subject) -> Result<Vec<(String, Duration)>> {

@@ -53,7 +53,7 @@ impl Cli {
             Command::Fit(command) => command.execute(&settings),
             Command::Eval(command) => command.execute(&settings),
             Command::Import(command) => command.execute(),
-            Command::Export(command) => command.execute(),
+            Command::Export(command) => command.execute(&settings),
             Command::Inspect(command) => command.execute(&settings),
             Command::Bench(command) => command.execute(&settings),
         }

@@ -3,10 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fathom::model::{ModelFile, Recipe};
-use fathom::{Model, ModelOptions, files, learn};
+use fathom::engine::{Precision, Spread};
+use fathom::model::{EMBEDDING, ModelFile, Recipe, SCORES};
+use fathom::{Frame, Model, ModelOptions, files, learn, source};
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
 
 use crate::Failure;
+use crate::config::Settings;
 
 /// Make a Fathom model of an ONNX classifier that was trained elsewhere
 #[derive(Args)]
@@ -47,19 +51,53 @@ impl Import {
 #[derive(Args)]
 #[command(after_help = "Example:\n  fathom export scene -o scene.onnx")]
 pub struct Export {
-    /// A built-in model
+    /// A built-in model, or a model file
     model: String,
     /// The file to write
     #[arg(short, long, value_name = "FILE.onnx")]
     output: PathBuf,
+    /// Also write one frame's inputs and f32 outputs, to check another runtime against
+    #[arg(long, value_name = "FILE.safetensors")]
+    example: Option<PathBuf>,
+    /// Where that frame comes from
+    #[arg(long, default_value = "sim", requires = "example")]
+    source: String,
 }
 
 impl Export {
-    pub fn execute(self) -> Result<(), Failure> {
-        let model = ModelFile::open(&self.model)?;
-        Model::new(&model, &ModelOptions::default())?;
-        model.save(&self.output)?;
+    pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let (file, mut exact) = (ModelFile::open(&self.model)?, ModelOptions::default());
+        exact.precision = Some(Precision::F32);
+        let model = Model::new(&file, &exact)?;
+        if let Some(path) = &self.example {
+            let frame = source::open(&self.source, settings.calibration)?.next_frame()?;
+            files::write(path, &example(&model, &frame.ok_or("the source has no frame")?)?)?;
+        }
+        file.save(&self.output)?;
         log::info!("wrote {}", self.output.display());
         Ok(())
     }
+}
+
+/// The graph's inputs and outputs for `frame`, by name, as a safetensors file.
+fn example(model: &Model, frame: &Frame) -> Result<Vec<u8>, Failure> {
+    let answer =
+        model.answer(&frame.into(), Spread::Pool)?.ok_or("that frame is blank or has no depth")?;
+    let inputs = model.inputs(&frame.into())?.into_iter();
+    let inputs = inputs.map(|input| {
+        (input.name, input.values.shape().to_vec(), input.values.into_iter().collect())
+    });
+    let outputs = [(SCORES, answer.scores), (EMBEDDING, answer.embedding)].into_iter();
+    let outputs = outputs
+        .filter(|(_, v)| !v.is_empty())
+        .map(|(name, v)| (name.to_owned(), vec![1, v.len()], v));
+    let tensors: Vec<(String, Vec<usize>, Vec<f32>)> = inputs.chain(outputs).collect();
+    let mut views = Vec::new();
+    for (name, shape, values) in &tensors {
+        views.push((
+            name,
+            TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values))?,
+        ));
+    }
+    Ok(safetensors::serialize(views, None)?)
 }

@@ -1,0 +1,113 @@
+//! Making, storing and refusing model files.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use fathom::model::ModelFile;
+
+use crate::support::{Place, refused};
+
+const SMALL: &str = "base = 'object'\n[input]\nwidth = 64\nheight = 64\n[augment]\nviews = 2\n";
+
+#[test]
+fn each_head_learns_simulated_objects_and_gives_the_same_labels_in_run_and_eval() {
+    let place = Place::new();
+    let kinds = &fathom::source::sim::Kind::ALL;
+    place.save_examples("set/train", kinds, 8, 10);
+    place.save_examples("set/test", kinds, 3, 50);
+    let elm = "[head]\nkind = 'elm'\ncomponents = 40\nhidden = 500\nlambda = 0.1";
+    for head in ["", elm] {
+        place.write("recipe.toml", format!("{SMALL}{head}"));
+        assert_eq!(place.json("fit set -o model.onnx --recipe recipe.toml")[0]["samples"], 48);
+        let result = &place.json("eval model.onnx set")[0];
+        assert!(result["samples"] == 18 && result["accuracy"].as_f64().unwrap() > 0.8, "{result}");
+    }
+    place.write(
+        "recipe.toml",
+        "base = 'scene'\n[input]\nwidth = 64\nheight = 64\n[augment]\nviews = 2",
+    );
+    place.run("fit set -o model.onnx --recipe recipe.toml");
+    let lines = place.json("run set/test/can --scene model.onnx --objects none");
+    let result = &place.json("eval model.onnx set")[0];
+    let names = result["labels"].as_array().unwrap();
+    let row = &result["confusion"][names.iter().position(|name| name == "can").unwrap()];
+    for (column, name) in names.iter().enumerate() {
+        assert_eq!(
+            row[column],
+            lines.iter().filter(|line| line["scene"]["label"] == *name).count()
+        );
+    }
+}
+
+#[test]
+fn an_exported_model_needs_no_network_and_answers_as_the_built_in_one() {
+    let place = Place::new();
+    place.run("export scene -o scene.onnx");
+    let mut offline = place.command("run sim --frames 1 --scene scene.onnx --json");
+    let output =
+        offline.env("XDG_CACHE_HOME", place.path("empty")).env("HF_HUB_OFFLINE", "1").output();
+    let line: serde_json::Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+    assert_eq!(line["scene"], place.json("run sim --frames 1")[0]["scene"]);
+    let facts = &place.json("inspect scene.onnx")[0];
+    assert!(facts["labels"][0] == "bathroom" && facts["licence"] == "Apache-2.0");
+}
+
+#[test]
+fn a_damaged_newer_or_wrongly_answering_model_is_refused() {
+    let place = Place::new();
+    let model = ModelFile::open("object").unwrap();
+    let mut bytes = model.to_bytes();
+    place.write("cut.onnx", &bytes[..bytes.len() / 2]);
+    place.refuses("inspect cut.onnx", 1, &["cut.onnx", "cut short", "copy it again"]);
+    bytes[5_000_000] ^= 1;
+    place.write("flipped.onnx", bytes);
+    place.refuses("inspect flipped.onnx", 1, &["flipped.onnx", "checksum"]);
+
+    let changed = |name: &str, change: fn(&mut fathom::model::Metadata)| {
+        let mut model = model.clone();
+        change(&mut model.metadata);
+        model.save(&place.path(name)).unwrap();
+    };
+    changed("newer.onnx", |metadata| metadata.format += 1);
+    place.refuses("inspect newer.onnx", 1, &["newer.onnx", "upgrade Fathom"]);
+    changed("blue.onnx", |metadata| metadata.input.bgr = true);
+    place.refuses("inspect blue.onnx", 1, &["blue.onnx", "known-answer"]);
+    place.refuses("run sim --objects object", 1, &["no classes"]);
+    place.refuses("run sim --scene secne", 1, &["secne", "scene, object"]);
+}
+
+#[test]
+fn a_failed_or_wrong_download_names_the_remedy_and_leaves_nothing() {
+    let place = Place::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut command = place.command("run sim --frames 1");
+    command.env("XDG_CACHE_HOME", place.path("cache")).env_remove("HF_HUB_OFFLINE");
+    command
+        .env("HF_ENDPOINT", format!("http://{}", listener.local_addr().unwrap()))
+        .env("NO_PROXY", "*");
+    let server = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\nportal").unwrap();
+    });
+    refused(&mut command, 1, &["SHA-256", "fathom export"]);
+    server.join().unwrap();
+    refused(&mut command, 1, &["model.safetensors", "Check the network", "fathom export"]);
+    assert!(!place.path("cache").join("fathom/weights").exists());
+}
+
+#[test]
+fn a_failed_fit_leaves_the_old_file_and_nothing_else() {
+    let place = Place::new();
+    place.save_examples("set", &fathom::source::sim::Kind::ALL[..2], 2, 1);
+    let last = fathom::source::sim::Kind::ALL[1].name();
+    place.write(&format!("set/{last}/1-depth.png"), "");
+    place.write("out/model.onnx", "precious");
+    place.write("recipe.toml", SMALL);
+    place.refuses("fit set -o out/model.onnx --recipe recipe.toml", 1, &["1-depth.png"]);
+    assert_eq!(place.read("out/model.onnx"), b"precious");
+    assert_eq!(place.path("out").read_dir().unwrap().count(), 1);
+    place.refuses("fit set -o absent/model.onnx", 1, &["absent/model.onnx"]);
+    place.write("taps.toml", "base = 'object'\n[branches]\nbilinear = ['stage9']");
+    place.refuses("fit set -o m.onnx --recipe taps.toml", 1, &["stage9", "stage7"]);
+}
