@@ -14,7 +14,7 @@ const RIDGE: f32 = 0.1;
 /// Beyond about this many rows, neighbouring views of a class are averaged.
 const ROW_BUDGET: usize = 2048;
 /// A subject is unknown unless its embedding has this cosine with its class's mean...
-const LIKENESS: f32 = 0.39;
+const LIKENESS: f32 = 0.37;
 /// ...or, in a class whose own views differ widely, this share of their usual cosine.
 const SHARE_OF_USUAL: f32 = 0.7;
 /// An object is at most this many times smaller or larger than the examples of its class.

@@ -71,7 +71,7 @@ impl<'a> Framing<'a> {
                 |row: isize| (row - rect.y0 as isize).clamp(0, rows.len() as isize) as usize;
             let near = within(row - reach as isize)..within(row + reach as isize + 1);
             // A shiny band can leave whole rows of an object unmeasured.
-            let inside = (top..=bottom).contains(&near.start).then(|| columns.clone());
+            let inside = (tight.y0..tight.y1).contains(&(row as usize)).then(|| columns.clone());
             let span = union(&rows[near]).or(inside);
             span.map_or(0..0, |s| column(s.start.saturating_sub(reach))..column(s.end + reach))
         };
