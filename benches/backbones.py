@@ -41,7 +41,9 @@ def export_vgg_m(path: Path) -> None:
     model = onnx.load(path)
     for node in model.graph.node:
         if node.op_type == "Tanh":
-            lrn = onnx.helper.make_node("LRN", node.input, node.output, size=5, alpha=5e-4, bias=2.0)
+            lrn = onnx.helper.make_node(
+                "LRN", node.input, node.output, size=5, alpha=5e-4, bias=2.0
+            )
             node.CopyFrom(lrn)
     onnx.save(model, path)
 

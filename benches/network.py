@@ -155,7 +155,9 @@ def peers(
     for name, load, tool in forms:
         yield name, load(quantize(path, tool, samples) if tool else path, threads)
         if parts:
-            streams = [quantize(p, tool, stream_samples(p, samples)) if tool else p for p in parts[:2]]
+            streams = [
+                quantize(p, tool, stream_samples(p, samples)) if tool else p for p in parts[:2]
+            ]
             runners = [load(stream, threads // 2) for stream in streams]
             yield name, side_by_side([*runners, load(parts[2], 1)])
 
@@ -178,7 +180,9 @@ def time_peer(run: Runner, samples: list[Tensors], output: str, runs: int) -> Tr
 
 def time_fathom(command: list[Any], written: Path, length: int) -> Trial:
     report = json.loads(subprocess.check_output([str(word) for word in command]))
-    return report["times_ms"], np.fromfile(written, np.float32).reshape(SAMPLES // 2, -1)[:, -length:]
+    return report["times_ms"], np.fromfile(written, np.float32).reshape(SAMPLES // 2, -1)[
+        :, -length:
+    ]
 
 
 def build() -> str:
@@ -194,7 +198,11 @@ def compare(source: Path, work: Path, bench: str, options: argparse.Namespace) -
     onnx.save(model, path)
     samples = read_samples(model, options.images)
     np.concatenate([x.ravel() for sample in samples for x in sample.values()]).tofile(inputs)
-    calibration, timed, output = samples[: SAMPLES // 2], samples[SAMPLES // 2 :], model.graph.output[-1].name
+    calibration, timed, output = (
+        samples[: SAMPLES // 2],
+        samples[SAMPLES // 2 :],
+        model.graph.output[-1].name,
+    )
     expected = time_peer(ort_runner(path, 1), timed, output, len(timed))[1]
 
     for threads in options.threads:

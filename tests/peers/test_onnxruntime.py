@@ -62,9 +62,15 @@ def save_network(channels, last="Identity", opset=17, **options):
     graph = helper.make_graph(
         nodes,
         "net",
-        [helper.make_tensor_value_info(n, TensorProto.FLOAT, ["n", c, 48, 64]) for n, c in channels.items()],
+        [
+            helper.make_tensor_value_info(n, TensorProto.FLOAT, ["n", c, 48, 64])
+            for n, c in channels.items()
+        ],
         [helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["n", 3])],
-        [numpy_helper.from_array(random.normal(0, 0.3, s).astype("f4"), n) for n, s in weights.items()],
+        [
+            numpy_helper.from_array(random.normal(0, 0.3, s).astype("f4"), n)
+            for n, s in weights.items()
+        ],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
     onnx.save(model, "net.onnx", **options)
@@ -86,7 +92,9 @@ IMPORT = "import net.onnx --labels labels.txt --recipe recipe.toml -o model.onnx
 def test_import_keeps_the_classifiers_answers(fathom, layout, channels, last):
     save_network(channels, last, save_as_external_data=True, location="net.data", size_threshold=0)
     depth = "[input.depth]\nencoding = 'metres'\nmean = [1]\nstd = [0.5]"
-    Path("recipe.toml").write_text(f"[input]\nlayout = '{layout}'\nwidth = 64\nheight = 48\n{depth}")
+    Path("recipe.toml").write_text(
+        f"[input]\nlayout = '{layout}'\nwidth = 64\nheight = 48\n{depth}"
+    )
     fathom(IMPORT)
     example = agrees(fathom, "model.onnx")
     by_channels = {value.shape[1]: value for value in example.values() if value.ndim == 4}

@@ -18,7 +18,10 @@ torch.set_grad_enabled(False)
 
 
 def activations(fathom, backbone, taps, size=(160, 126)):
-    """An input, and the colour stream's activations for it at each of `taps`."""
+    """An input, and the colour stream's activations for it at each of `taps`.
+
+    The input is in 64 bits, so that PyTorch's own rounding does not count against Fathom.
+    """
     Path("recipe.toml").write_text(
         f"[backbone]\n{backbone}\n[input]\ntarget = 'object'\nheight = {size[0]}\nwidth = {size[1]}\n"
         f"[branches]\nbilinear = []\ncolor = {taps}\n[head]\nkind = 'none'"
@@ -35,11 +38,13 @@ def activations(fathom, backbone, taps, size=(160, 126)):
     session = onnxruntime.InferenceSession(model.SerializeToString())
     embedding, *found = session.run(None, {name: example[name] for name in ["color", "depth"]})
     np.testing.assert_allclose(embedding, example["embedding"], atol=1e-3)
-    return torch.from_numpy(example["color"]), found
+    return torch.from_numpy(example["color"]).double(), found
 
 
 def check(found, expected):
-    errors = [np.abs(ours - theirs.numpy()).max() for ours, theirs in zip(found, expected, strict=True)]
+    errors = [
+        np.abs(ours - theirs.numpy()).max() for ours, theirs in zip(found, expected, strict=True)
+    ]
     print(f"largest difference {max(errors):.1e}")
     assert max(errors) < 1e-3
 
@@ -56,20 +61,34 @@ def check(found, expected):
 def test_mobile_backbones(fathom, name, stages):
     taps = [f"stage{stage + 1}" for stage in range(stages)]
     image, found = activations(fathom, f"weights = 'timm/{name}'", [*taps, "top"])
-    net = timm.create_model(name, pretrained=True).eval()
+    net = timm.create_model(name, pretrained=True).eval().double()
     stem = net.bn1(net.conv_stem(image))
-    check(found, [*(net.blocks[: stage + 1](stem) for stage in range(stages)), net.forward_features(image)])
+    check(
+        found,
+        [*(net.blocks[: stage + 1](stem) for stage in range(stages)), net.forward_features(image)],
+    )
 
 
 def test_resnet(fathom):
     taps = [f"stage{stage}" for stage in range(1, 6)]
     image, found = activations(fathom, "weights = 'timm/resnet18.tv_in1k'", taps)
-    check(found, timm.create_model("resnet18.tv_in1k", pretrained=True, features_only=True).eval()(image))
+    check(
+        found,
+        timm.create_model("resnet18.tv_in1k", pretrained=True, features_only=True)
+        .eval()
+        .double()(image),
+    )
 
 
 def test_dinov2(fathom):
-    image, found = activations(fathom, "weights = 'facebook/dinov2-small'", ["block12", "class"], (98, 126))
-    tokens = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(image).last_hidden_state.mT
+    image, found = activations(
+        fathom, "weights = 'facebook/dinov2-small'", ["block12", "class"], (98, 126)
+    )
+    tokens = (
+        transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+        .double()(image)
+        .last_hidden_state.mT
+    )
     check(found, [tokens[..., 1:], tokens[..., :1]])
 
 
@@ -81,18 +100,31 @@ def test_vgg_m_from_a_file(fathom):
         return nn.LocalResponseNorm(5, 5e-4, 0.75, 2), nn.MaxPool2d(3, 2, ceil_mode=True)
 
     features = nn.Sequential(
-        *(nn.Conv2d(3, 96, 7, 2), nn.ReLU(), *shrink(), nn.Conv2d(96, 256, 5, 2, 1), nn.ReLU(), *shrink()),
-        *(layer for width in [256, 512, 512] for layer in [nn.Conv2d(width, 512, 3, 1, 1), nn.ReLU()]),
+        *(
+            nn.Conv2d(3, 96, 7, 2),
+            nn.ReLU(),
+            *shrink(),
+            nn.Conv2d(96, 256, 5, 2, 1),
+            nn.ReLU(),
+            *shrink(),
+        ),
+        *(
+            layer
+            for width in [256, 512, 512]
+            for layer in [nn.Conv2d(width, 512, 3, 1, 1), nn.ReLU()]
+        ),
     )
     features[0].weight *= 100  # Large enough for the response norm to matter.
     save_file(features.state_dict(prefix="features."), "vgg.safetensors")
     backbone = "weights = 'vgg.safetensors'\narchitecture = 'vgg-m'"
     image, found = activations(fathom, backbone, [f"stage{stage}" for stage in range(1, 6)])
-    check(found, [features[:end](image) for end in [2, 6, 10, 12, 14]])
+    check(found, [features[:end].double()(image) for end in [2, 6, 10, 12, 14]])
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
-@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "efficientnet_b0", "squeezenet1_1"])
+@pytest.mark.parametrize(
+    "name", ["resnet18", "mobilenet_v3_small", "efficientnet_b0", "squeezenet1_1"]
+)
 def test_import_of_pytorch_exports(fathom, name, dynamo):
     import torchvision
 
@@ -100,10 +132,18 @@ def test_import_of_pytorch_exports(fathom, name, dynamo):
     for _ in range(30):  # Gives batch norm real statistics.
         net(torch.randn(2, 3, 64, 64))
     batch = {"dynamic_shapes": [{0: "batch"}]} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
-    torch.onnx.export(net.eval(), (torch.randn(2, 3, 96, 96),), "net.onnx", input_names=["x"], dynamo=dynamo, **batch)
+    torch.onnx.export(
+        net.eval(),
+        (torch.randn(2, 3, 96, 96),),
+        "net.onnx",
+        input_names=["x"],
+        dynamo=dynamo,
+        **batch,
+    )
     Path("labels.txt").write_text("a\nb\nc\n")
     Path("recipe.toml").write_text("[input]\nlayout = 'color'\nwidth = 96\nheight = 96")
     fathom("import net.onnx --labels labels.txt --recipe recipe.toml -o model.onnx")
     fathom("export model.onnx -o model.onnx --example example.safetensors")
     example = load_file("example.safetensors")
-    check([example["scores"]], [net(torch.from_numpy(example["color"])).softmax(1)])
+    (logits,) = onnxruntime.InferenceSession("net.onnx").run(None, {"x": example["color"]})
+    check([example["scores"]], [torch.from_numpy(logits).softmax(1)])
