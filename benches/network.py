@@ -92,11 +92,15 @@ def quantize(source: Path, peer: str, samples: list[Tensors]) -> Path:
             source, target, reader, per_channel=True, activation_type=unsigned
         )
     else:
+        os.environ["NNCF_CI"] = "1"  # Turns its telemetry off.
         import nncf
 
         nncf.set_log_level(logging.ERROR)
         model, data = ov.Core().read_model(source), nncf.Dataset(samples)
-        ov.save_model(nncf.quantize(model, data, subset_size=len(samples)), target, False)
+        # OpenVINO cannot compile the bilinear products once they are quantised.
+        kept = nncf.IgnoredScope(types=["MatMul"], validate=False)
+        model = nncf.quantize(model, data, subset_size=len(samples), ignored_scope=kept)
+        ov.save_model(model, target, compress_to_fp16=False)
     return target
 
 
@@ -115,7 +119,8 @@ def openvino_runner(precision: str, path: Path, threads: int) -> Runner:
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": precision,
-        "ENABLE_CPU_PINNING": threads > 1,
+        # Pinning would outlast the call, and confine whatever is timed next.
+        "ENABLE_CPU_PINNING": False,
     }
     model = ov.Core().compile_model(path, "CPU", settings)
     request = model.create_infer_request()
