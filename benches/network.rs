@@ -31,9 +31,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     });
     let samples: Vec<Vec<_>> = samples.collect();
     let (calibration, trials) = samples.split_at(samples.len() / 2);
-    if form.parse() == Ok(Precision::Int8) {
-        (options.precision, options.ranges) =
-            (Precision::Int8, measure_ranges(&model, calibration)?);
+    if let Ok(narrow @ (Precision::Int8 | Precision::F16)) = form.parse() {
+        (options.precision, options.ranges) = (narrow, measure_ranges(&model, calibration)?);
     }
 
     let start = Instant::now();

@@ -27,6 +27,7 @@ CORES = {"A57": "cortex-a57", "A76": "neoverse-n1"}
 LOOPS = {
     "f32 product, 8 x 12": ("product", {"fmla": 24}),
     "int8 product, 8 x 12": ("product", {"sdot": 48}),
+    "f16 product, 8 x 8": ("product", {"fmla": 32}),
     "depthwise 3x3, 8 pixels": ("depthwise", {"fmla": 24}),
     "depthwise 5x5, 8 pixels": ("depthwise", {"fmla": 40}),
     "SiLU, 16 values": ("activation", {"fmla": 24, "fdiv": 4}),
@@ -90,7 +91,7 @@ def schedule(bench: str, llvm: str) -> None:
         body = min((b for b, mix in mixes if all(mix[x] == n for x, n in wanted.items())), key=len)
         row = f"{title:26} {len(body):3} instructions"
         for core, model in CORES.items():
-            if "sdot" not in wanted or core != "A57":
+            if core != "A57" or not title.startswith(("int8", "f16")):
                 options = ["-mtriple=aarch64", f"-mcpu={model}", "-iterations=200"]
                 report = run(f"llvm-mca{llvm}", *options, stdin="\n".join(body)).stdout
                 cycles = int(re.findall(r"Total Cycles: +(\d+)", report)[0]) / 200
@@ -106,7 +107,7 @@ def count(bench: str, qemu: str, model: Path, work: Path) -> None:
     shapes = [given.type.tensor_type.shape.dim for given in onnx.load(model).graph.input]
     length = sum(math.prod(dim.dim_value for dim in shape) for shape in shapes)
     np.random.default_rng(0).standard_normal(2 * length, np.float32).tofile(inputs)
-    for cpu, form in [("a57", "plain"), ("a76", "plain"), ("a57", "f32"), ("a76", "int8")]:
+    for cpu, form in [("a57", "plain"), ("a57", "f32"), ("a76", "f16"), ("a76", "int8")]:
         command = [qemu, "-L", "/usr/aarch64-linux-gnu", "-cpu", f"cortex-{cpu}", "-plugin", plugin]
         command += [bench, model, inputs, work / "outputs", form, 1]
         # Loading is the same in both, so the difference is one run.

@@ -66,22 +66,33 @@ impl EngineError {
     }
 }
 
-/// The arithmetic of a network's matrix products.
+/// The arithmetic of a network's matrix products. The narrow ones need [`Ranges`], and a CPU that
+/// lacks their instructions computes in f32 all the same.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     /// 32-bit floating point throughout.
     #[default]
     F32,
-    /// 8-bit integers in pointwise convolutions, which needs [`Ranges`]. A CPU that has no fast
-    /// 8-bit product computes in f32 all the same.
+    /// 16-bit floating point in pointwise convolutions.
+    F16,
+    /// 8-bit integers in pointwise convolutions.
     Int8,
 }
 
 impl Precision {
-    /// The narrow precision that is faster than f32 on this CPU, if there is one.
+    /// The fastest precision on this CPU, unless that is f32.
     pub fn narrow() -> Option<Self> {
-        kernels::available().first()?.traits().bytes.map(|_| Self::Int8)
+        Some(Self::of(&**kernels::available().first()?)).filter(|&fastest| fastest != Self::F32)
+    }
+
+    /// The narrowest that an instruction set has.
+    fn of(kernels: &dyn Kernels) -> Self {
+        match kernels.traits().narrow {
+            Some(narrow) if narrow.size == 1 => Self::Int8,
+            Some(_) => Self::F16,
+            None => Self::F32,
+        }
     }
 }
 
@@ -89,6 +100,7 @@ impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::F32 => "f32",
+            Self::F16 => "f16",
             Self::Int8 => "int8",
         })
     }
@@ -98,8 +110,8 @@ impl FromStr for Precision {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let known = [Self::F32, Self::Int8].into_iter().find(|p| p.to_string() == name);
-        known.ok_or_else(|| format!("`{name}` is not a precision; choose f32 or int8"))
+        let known = [Self::F32, Self::F16, Self::Int8].into_iter().find(|p| p.to_string() == name);
+        known.ok_or_else(|| format!("`{name}` is not a precision; choose f32, f16 or int8"))
     }
 }
 
@@ -149,7 +161,10 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, EngineError>) -> Result<T, Engine
 impl Engine {
     /// Compiles a graph whose inputs are f32 tensors of fixed shape.
     pub fn compile(model: &ModelProto, options: &EngineOptions) -> Result<Self, EngineError> {
-        let kernels = kernels::available().into_iter().next();
+        let available = kernels::available();
+        let fitting =
+            available.iter().find(|&kernels| Precision::of(&**kernels) == options.precision);
+        let kernels = fitting.or(available.first()).cloned();
         guarded(|| Self::with_kernels(model, options, kernels))
     }
 
@@ -179,7 +194,9 @@ impl Engine {
         let inputs = graph.inputs.clone();
         let model = if let Some(kernels) = kernels.filter(|_| !options.plain) {
             log::debug!("compiling for {} in {}", kernels.traits().name, options.precision);
-            let ranges = (options.precision == Precision::Int8).then_some(&options.ranges);
+            let is_narrow = options.precision != Precision::F32
+                && options.precision == Precision::of(&*kernels);
+            let ranges = is_narrow.then_some(&options.ranges);
             operator::rewrite(graph, &kernels, ranges)?
         } else {
             graph.to_tract(graph.nodes.iter().map(|&node| node.clone()).collect())?

@@ -23,6 +23,7 @@ macro_rules! unroll {
 mod activation;
 mod depthwise;
 mod isa;
+mod narrow;
 mod product;
 mod vector;
 mod winograd;
@@ -36,7 +37,7 @@ pub use depthwise::{DepthwiseRows, MAX_ROWS, tile_for};
 use isa::Isa;
 pub use isa::available;
 pub use product::{Product, Scales, Taps};
-pub use vector::{Lrn, Patch, ROUNDER};
+pub use vector::{Lrn, Patch};
 pub use winograd::{Tile, transform_filter};
 
 /// Memory that a kernel writes.
@@ -51,6 +52,9 @@ pub fn cells(memory: &mut [f32]) -> &Cells {
 pub fn copy(source: &[f32], target: &Cells) {
     target[..source.len()].iter().zip(source).for_each(|(cell, &value)| cell.set(value));
 }
+
+/// Adding this leaves a small value, rounded to an integer, in the lowest bits of an f32.
+pub const ROUNDER: f32 = 12_582_912.0;
 
 /// The most vectors of channels that a [`Target`] may hold.
 const MAX_VECTORS: usize = 3;
@@ -73,14 +77,16 @@ pub struct Traits {
     pub lanes: usize,
     /// The widest [`Target`] of an f32 product, in vectors.
     pub panel: usize,
-    /// The form of 8-bit products, where the CPU has them.
-    pub bytes: Option<ByteForm>,
+    /// The form of its products that are narrower than f32, if it has any.
+    pub narrow: Option<Narrow>,
 }
 
-/// How an instruction set wants the activations of an 8-bit product.
+/// How an instruction set wants the operands of a narrow product.
 #[derive(Clone, Copy, Debug)]
-pub struct ByteForm {
-    /// The largest magnitude.
+pub struct Narrow {
+    /// The bytes in a value: 1 for an integer, or 2 for a float.
+    pub size: usize,
+    /// The largest magnitude of an activation.
     pub limit: i32,
     /// What is added to each, for instructions that take them unsigned.
     pub zero: i32,
@@ -104,7 +110,7 @@ pub trait Kernels: Send + Sync {
     /// Applies an activation in place.
     fn activate(&self, activation: Activation, target: Target);
 
-    /// Rounds `x * gain + offset` to bytes, four to a word, with a scale of its own for each pixel.
+    /// Rounds `x * gain + offset` to the narrow form, with a scale of its own for each pixel.
     fn quantize(&self, x: &[f32], affine: [&[f32]; 2], words: &mut [f32], scales: &mut [f32]);
 
     /// Copies to the target from pixels that are `pitch` apart.
@@ -155,14 +161,21 @@ macro_rules! vectorized {
 }
 use vectorized;
 
+impl<S> Compiled<S> {
+    /// Narrow kernels are reached only through this, so only on a CPU that has their instructions.
+    fn narrow_size(&self) -> usize {
+        self.traits.narrow.expect("narrow steps are planned only where they can run").size
+    }
+}
+
 impl<S: Isa> Kernels for Compiled<S> {
     fn traits(&self) -> Traits {
         self.traits
     }
 
     fn product(&self, product: &Product, target: Target) {
-        assert!(product.scales.is_none() || self.traits.bytes.is_some());
-        product::run(self.simd, product, target);
+        let size = product.scales.map_or(4, |_| self.narrow_size());
+        product::run(self.simd, size, product, target);
     }
 
     fn depthwise(&self, rows: &DepthwiseRows, target: Target) {
@@ -174,7 +187,13 @@ impl<S: Isa> Kernels for Compiled<S> {
     }
 
     fn quantize(&self, x: &[f32], affine: [&[f32]; 2], words: &mut [f32], scales: &mut [f32]) {
-        vectorized!(self.simd, vector::quantize(self.simd, x, affine, words, scales));
+        let simd = self.simd;
+        match self.narrow_size() {
+            2 if const { S::HAS_HALVES } => {
+                vectorized!(simd, narrow::quantize::<S, 2>(simd, x, affine, words, scales))
+            }
+            _ => vectorized!(simd, narrow::quantize::<S, 1>(simd, x, affine, words, scales)),
+        }
     }
 
     fn scatter(&self, x: &[f32], pitch: usize, target: Target) {

@@ -87,9 +87,9 @@ pub struct Conv<'g> {
 }
 
 impl Conv<'_> {
-    /// Whether 8-bit arithmetic serves it. With few outputs, rounding the input costs more than
+    /// Whether narrow arithmetic serves it. With few outputs, rounding the input costs more than
     /// it saves, and narrow matrices are the projections that make an embedding.
-    pub fn takes_bytes(&self) -> bool {
+    pub fn suits_narrow(&self) -> bool {
         let (output, few) = (self.window.output, if self.is_transposed { 128 } else { 16 });
         self.window.is_pointwise() && output.pixels() > 1 && output.channels > few
     }

@@ -1,4 +1,4 @@
-//! The statistics of activations that 8-bit products are balanced with.
+//! The statistics of activations that narrow products are balanced with.
 
 use std::collections::BTreeMap;
 
@@ -55,7 +55,7 @@ pub fn measure_ranges(
     if samples.is_empty() {
         return Err(EngineError::Input { problem: "ranges need at least one sample".into() });
     }
-    let sources = guarded(|| byte_sources(model))?;
+    let sources = guarded(|| narrow_sources(model))?;
     if sources.is_empty() {
         return Ok(Ranges::default());
     }
@@ -95,14 +95,14 @@ fn moments<'a>(values: impl ExactSizeIterator<Item = &'a f32>) -> [f64; 2] {
     values.map(|&x| f64::from(x)).fold([0.0; 2], add).map(|sum| sum / count)
 }
 
-/// The tensors that an 8-bit product may read, whichever outputs are asked for.
-fn byte_sources(model: &ModelProto) -> Result<BTreeMap<String, Shape>, EngineError> {
+/// The tensors that a narrow product may read, whichever outputs are asked for.
+fn narrow_sources(model: &ModelProto) -> Result<BTreeMap<String, Shape>, EngineError> {
     let nodes = model.graph.iter().flat_map(|graph| &graph.node);
     let convs = nodes.filter(|node| matches!(&*node.op_type, "Conv" | "Gemm" | "MatMul"));
     let outputs: Vec<_> = convs.flat_map(|node| node.output.clone()).collect();
     let layers = lift::lift(&mut Graph::new(model, &outputs)?)?;
     let sources = layers.values().filter_map(|layer| match &layer.op {
-        Op::Conv(conv) if conv.takes_bytes() => Some((conv.source.into(), conv.window.input)),
+        Op::Conv(conv) if conv.suits_narrow() => Some((conv.source.into(), conv.window.input)),
         _ => None,
     });
     Ok(sources.collect())

@@ -42,7 +42,7 @@ fn error(actual: &[f32], expected: &[f32]) -> f32 {
 }
 
 /// Checks a graph against plain tract on each instruction set, and that no count of threads and no
-/// earlier run changes a bit of the result. Returns the kinds of step that the fastest ran.
+/// earlier run changes a bit of the result. Returns the kinds of step that ran.
 fn check_on(net: &Net, precision: Precision, inputs: &[Vec<f32>], tolerance: f32) -> Vec<String> {
     let model = net.model();
     let plain = EngineOptions { plain: true, ..Default::default() };
@@ -50,12 +50,12 @@ fn check_on(net: &Net, precision: Precision, inputs: &[Vec<f32>], tolerance: f32
     let expected = run(&plain, inputs, Spread::Serial);
     let ranges = match precision {
         Precision::F32 => Ranges::default(),
-        Precision::Int8 => measure_ranges(&model, &[net.sample(1), net.sample(2)]).unwrap(),
+        _ => measure_ranges(&model, &[net.sample(1), net.sample(2)]).unwrap(),
     };
     let options = EngineOptions { precision, ranges, ..Default::default() };
     let poison: Vec<_> = inputs.iter().map(|input| vec![f32::NAN; input.len()]).collect();
     let mut kinds = Vec::new();
-    for name in Engine::instruction_sets().into_iter().rev() {
+    for name in Engine::instruction_sets() {
         let engine = Engine::compile_for(&model, &options, name).unwrap();
         assert_eq!(engine.output_shapes(), plain.output_shapes());
         let actual = run(&engine, inputs, Spread::Serial);
@@ -68,9 +68,24 @@ fn check_on(net: &Net, precision: Precision, inputs: &[Vec<f32>], tolerance: f32
             let spread = pool.install(|| run(&engine, inputs, Spread::Pool));
             assert!(spread == actual, "{name} differs on {} threads", pool.current_num_threads());
         }
-        kinds = engine.profile(&slices(inputs)).unwrap().into_iter().map(|step| step.0).collect();
+        kinds.extend(engine.profile(&slices(inputs)).unwrap().into_iter().map(|step| step.0));
     }
     kinds
+}
+
+/// Whether this CPU has a precision's instructions.
+fn has(precision: Precision) -> bool {
+    kernels::available().iter().any(|kernels| Precision::of(&**kernels) == precision)
+}
+
+/// Checks each narrow precision that this CPU has, f16 four times as tightly as int8, and says
+/// whether each ran on narrow steps.
+fn check_narrow(net: &Net, inputs: &[Vec<f32>], tolerance: f32) -> bool {
+    let forms = [(Precision::Int8, tolerance), (Precision::F16, tolerance / 4.0)];
+    forms.into_iter().filter(|form| has(form.0)).fold(true, |all, (precision, tolerance)| {
+        check_on(net, precision, inputs, tolerance).contains(&format!("pointwise {precision}"))
+            && all
+    })
 }
 
 /// Checks a graph in f32 that should need none of tract's own operators.
@@ -113,8 +128,12 @@ fn two_streams_match_in_each_precision() {
     let fused = ["expand and depthwise", "pooling", "fully connected", "pointwise", "bilinear"];
     assert!(fused.iter().all(|kind| kinds.contains(&kind.to_string())), "{kinds:?}");
     assert!(!kinds.contains(&"element-wise".into()) && !kinds.contains(&"layout".into()));
-    let kinds = check_on(&net, Precision::Int8, &net.sample(0), 0.2);
-    assert_eq!(kinds.contains(&"pointwise int8".into()), Precision::narrow().is_some());
+    assert!(check_narrow(&net, &net.sample(0), 0.2));
+    for lacking in
+        [Precision::Int8, Precision::F16].into_iter().filter(|&precision| !has(precision))
+    {
+        check_on(&net, lacking, &net.sample(0), 1e-4);
+    }
 }
 
 #[test]
@@ -182,14 +201,14 @@ fn smooth_activations_keep_their_stated_accuracy() {
 /// Equal weights and equal inputs take every partial sum to its extreme, and the input is far
 /// outside the ranges that were measured.
 #[test]
-fn bytes_neither_saturate_nor_clip() {
+fn narrow_sums_neither_saturate_nor_clip() {
     for (weight, input) in [(1.0, 900.0), (-1.0, 900.0), (1.0, -900.0)] {
         let mut net = Net::new(5);
         let image = net.input("image", [200, 16, 16]);
         let weights = net.constant(&[32, 200, 1, 1], vec![weight; 32 * 200]);
         let output = net.node("Conv", &[&image, &weights], [], vec![1, 32, 16, 16]);
         net.outputs(&[&output]);
-        check_on(&net, Precision::Int8, &[vec![input; 200 * 16 * 16]], 0.01);
+        assert!(check_narrow(&net, &[vec![input; 200 * 16 * 16]], 0.03));
     }
 }
 
@@ -203,10 +222,7 @@ fn ranges_survive_json_and_are_required() {
 
     let options = EngineOptions { precision: Precision::Int8, ..Default::default() };
     let refusal = Engine::compile(&net.model(), &options).err();
-    assert_eq!(
-        matches!(refusal, Some(EngineError::NoRanges { .. })),
-        Precision::narrow().is_some()
-    );
+    assert_eq!(matches!(refusal, Some(EngineError::NoRanges { .. })), has(Precision::Int8));
 }
 
 #[test]

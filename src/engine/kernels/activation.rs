@@ -44,7 +44,7 @@ pub(super) fn clamp<S: Simd>(simd: S, x: Floats<S>, (low, high): (f32, f32)) -> 
 /// Polynomials near `exp(-x / 16)` and `exp(-x / 8)`, highest power first, fitted to make the
 /// largest error of SiLU least: 3e-7 before rounding, and 8e-4. An odd degree goes below zero for
 /// large `x` and to infinity for very negative `x`, so both tails are right with no range reduction.
-const FINE: [f32; 6] = [-7.722957e-9, 6.4038255e-7, -4.0699205e-5, 1.9530785e-3, -0.062499952, 1.0];
+const FINE: [f32; 6] = [-7.722957e-9, 6.4038255e-7, -4.0699205e-5, 1.9530785e-3, -6.249995e-2, 1.0];
 const COARSE: [f32; 4] = [-3.0244697e-4, 7.988321e-3, -0.12524882, 0.99971215];
 
 /// Abramowitz and Stegun's 7.1.28: `1 - erf(x)` is within 3e-7 of this to the power -16.

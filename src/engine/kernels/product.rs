@@ -1,4 +1,4 @@
-//! The matrix product behind every dense convolution, in f32 and in 8-bit integers.
+//! The matrix product behind every dense convolution, in f32, f16 and 8-bit integers.
 
 use fearless_simd::prelude::*;
 
@@ -30,7 +30,7 @@ pub struct Product<'a> {
     pub right: &'a [f32],
     pub right_stride: usize,
     pub bias: Option<&'a [f32]>,
-    /// With scales, each value of both matrices is a word of four bytes, and a term is the dot
+    /// With scales, each value of both matrices is a word of narrow values, and a term is the dot
     /// product of two words from the tap on with two rows of the right matrix.
     pub scales: Option<Scales<'a>>,
     /// Added before the activation. It is laid out as the target is.
@@ -38,7 +38,7 @@ pub struct Product<'a> {
     pub activation: Activation,
 }
 
-/// What turns integer sums into real values.
+/// What turns narrow sums into real values.
 #[derive(Clone, Copy)]
 pub struct Scales<'a> {
     pub rows: &'a [f32],
@@ -47,32 +47,34 @@ pub struct Scales<'a> {
     pub starts: &'a [f32],
 }
 
-pub(super) fn run<S: Isa>(simd: S, product: &Product, target: Target) {
+/// `size` is the bytes in a value of either matrix. This CPU must have products of that size.
+pub(super) fn run<S: Isa>(simd: S, size: usize, product: &Product, target: Target) {
     macro_rules! form {
-        ($vectors:literal, $integer:literal) => {
-            vectorized!(simd, blocks::<S, $vectors, $integer>(simd, product, target))
+        ($vectors:literal, $size:literal) => {
+            vectorized!(simd, blocks::<S, $vectors, $size>(simd, product, target))
         };
     }
-    match (target.vectors, product.scales.is_some()) {
-        (1, false) => form!(1, false),
-        (2, false) => form!(2, false),
-        (_, false) => form!(3, false),
-        (1, true) => form!(1, true),
-        (3, true) if const { S::BYTES.panel == 3 } => form!(3, true),
-        (_, true) => form!(2, true),
+    match (target.vectors, size) {
+        (1, 4) => form!(1, 4),
+        (2, 4) => form!(2, 4),
+        (_, 4) => form!(3, 4),
+        (_, 2) if const { S::HAS_HALVES } => form!(2, 2),
+        (1, _) => form!(1, 1),
+        (3, _) if const { S::BYTES.panel == 3 } => form!(3, 1),
+        _ => form!(2, 1),
     }
 }
 
 /// Checks every bound once, and covers the rows with the tallest tiles that fit in registers.
 #[inline(always)]
-fn blocks<S: Isa, const V: usize, const INTEGER: bool>(simd: S, product: &Product, target: Target) {
+fn blocks<S: Isa, const V: usize, const SIZE: usize>(simd: S, product: &Product, target: Target) {
     let (product, width, count) = (*product, V * lanes::<S>(), target.pixels.len());
-    let words = if INTEGER { 2 } else { 1 };
+    let words = if SIZE == 4 { 1 } else { 2 };
     let depth = words * product.taps.offsets.len();
     let length = (depth.max(1) - 1).saturating_mul(product.right_stride).saturating_add(width);
     let (rows, reach) = (&product.rows[..count], target.checked_reach::<S>());
     assert!(target.vectors == V && length <= product.right.len());
-    assert!(!INTEGER || product.right_stride == width);
+    assert!(SIZE == 4 || product.right_stride == width);
     assert!(largest(rows) + product.taps.reach + words - 1 <= product.left.len());
     assert!(product.bias.is_none_or(|bias| bias.len() >= width));
     assert!(product.residual.is_none_or(|residual| residual.len() >= reach));
@@ -92,17 +94,17 @@ fn blocks<S: Isa, const V: usize, const INTEGER: bool>(simd: S, product: &Produc
                 while const { $wanted } && pixels.len() >= $rows && 2 * (end - row) > $rows {
                     row = row.min(end - $rows);
                     let ahead = aheads.next().unwrap_or(length);
-                    // SAFETY: asserted above, and `Compiled::product` checked for 8-bit products.
-                    unsafe { tile::<S, $rows, V, INTEGER>(simd, &product, target, row, ahead) };
+                    // SAFETY: asserted above, and `run` is given a size that this CPU has.
+                    unsafe { tile::<S, $rows, V, SIZE>(simd, &product, target, row, ahead) };
                     row += $rows;
                 }
             )*};
         }
         tiles!(
-            8 if 8 * V <= sums::<S>(INTEGER),
-            6 if 6 * V == sums::<S>(INTEGER),
-            4 if 4 * V <= sums::<S>(INTEGER),
-            3 if 3 * V == sums::<S>(INTEGER),
+            8 if 8 * V <= sums::<S>(SIZE),
+            6 if 6 * V == sums::<S>(SIZE),
+            4 if 4 * V <= sums::<S>(SIZE),
+            3 if 3 * V == sums::<S>(SIZE),
             2 if true,
             1 if true
         );
@@ -116,17 +118,17 @@ fn blocks<S: Isa, const V: usize, const INTEGER: bool>(simd: S, product: &Produc
 const BLOCK: usize = 48;
 
 /// The registers that a tile may fill with sums.
-const fn sums<S: Isa>(is_integer: bool) -> usize {
-    if is_integer { S::INTEGER_SUMS } else { S::SUMS }
+const fn sums<S: Isa>(size: usize) -> usize {
+    if size == 1 { S::INTEGER_SUMS } else { S::SUMS }
 }
 
 /// Computes `R` rows of `V` vectors in registers, from the row `first` on.
 ///
 /// # Safety
-/// Those rows must exist, and pass the checks in [`blocks`]. `INTEGER` needs a CPU with 8-bit
-/// products.
+/// Those rows must exist, and pass the checks in [`blocks`]. The CPU must have products of
+/// `SIZE`.
 #[inline(always)]
-unsafe fn tile<S: Isa, const R: usize, const V: usize, const INTEGER: bool>(
+unsafe fn tile<S: Isa, const R: usize, const V: usize, const SIZE: usize>(
     simd: S,
     product: &Product,
     target: Target,
@@ -151,11 +153,11 @@ unsafe fn tile<S: Isa, const R: usize, const V: usize, const INTEGER: bool>(
         let (mut left, mut right) = ([product.left.as_ptr(); R], product.right.as_ptr());
         unroll!(r < R, { left[r] = left[r].add(*product.rows.get_unchecked(first + r) as usize) });
         let mut sums = [zeros; R];
-        if const { INTEGER } {
+        if const { SIZE < 4 } {
             let Some(scales) = product.scales else { return };
-            let (starts, mut integers) =
+            let (starts, mut totals) =
                 (vectors!(scales.starts.as_ptr()), [[zeros[0].bitcast(); V]; R]);
-            each!(|r, v| integers[r][v] = starts[v].bitcast());
+            each!(|r, v| totals[r][v] = starts[v].bitcast());
             for &tap in &product.taps.offsets {
                 let weights = [vectors!(right), vectors!(right.add(V * lanes::<S>()))];
                 S::prefetch(right.wrapping_add(ahead).cast());
@@ -164,14 +166,20 @@ unsafe fn tile<S: Isa, const R: usize, const V: usize, const INTEGER: bool>(
                     let words = [*left[r].add(tap as usize), *left[r].add(tap as usize + 1)];
                     unroll!(v < V, [0 1 2], {
                         let weights = [weights[0][v].bitcast(), weights[1][v].bitcast()];
-                        integers[r][v] = simd.dot(integers[r][v], words, weights);
+                        totals[r][v] = match SIZE {
+                            1 => simd.dot(totals[r][v], words, weights),
+                            _ => simd.add_halves(totals[r][v], words, weights, v),
+                        };
                     });
                 });
             }
             let columns = vectors!(scales.columns.as_ptr());
             let bias = if let Some(bias) = product.bias { vectors!(bias.as_ptr()) } else { zeros };
             each!(|r, v| {
-                let sum: Floats<S> = integers[r][v].to_float();
+                let sum: Floats<S> = match SIZE {
+                    1 => totals[r][v].to_float(),
+                    _ => simd.widen(totals[r][0], v) + simd.widen(totals[r][V - 1], v),
+                };
                 sums[r][v] =
                     (sum * *scales.rows.get_unchecked(first + r)).mul_add(columns[v], bias[v]);
             });

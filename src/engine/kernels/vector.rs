@@ -4,127 +4,6 @@ use fearless_simd::prelude::*;
 
 use super::{Cells, Floats, Isa, Target, address, get, lanes, load, put, splat, store};
 
-/// Adding this leaves a small value, rounded to an integer, in the lowest bits of an f32.
-pub const ROUNDER: f32 = 12_582_912.0;
-
-#[inline(always)]
-pub(super) fn quantize<S: Isa>(
-    simd: S,
-    x: &[f32],
-    affine: [&[f32]; 2],
-    words: &mut [f32],
-    scales: &mut [f32],
-) {
-    let pitch = affine[0].len();
-    assert!(pitch.is_multiple_of(lanes::<S>()) && affine[1].len() == pitch);
-    // Finding many scales before using any hides the latency of each reduction.
-    let batch = (2048 / pitch).clamp(1, 32).next_multiple_of(4);
-    let mut inverses = [0.0; 32];
-    let batches = x.chunks(batch * pitch).zip(words.chunks_mut(batch * pitch / 4));
-    for ((x, words), scales) in batches.zip(scales.chunks_mut(batch)) {
-        let count = x.len() / pitch;
-        let fours = count - count % 4;
-        for i in (0..fours).step_by(4) {
-            find_scales::<S, 4>(
-                simd,
-                &x[i * pitch..],
-                affine,
-                &mut scales[i..],
-                &mut inverses[i..],
-            );
-        }
-        for i in fours..count {
-            find_scales::<S, 1>(
-                simd,
-                &x[i * pitch..],
-                affine,
-                &mut scales[i..],
-                &mut inverses[i..],
-            );
-        }
-        for i in (0..fours).step_by(4) {
-            round::<S, 4>(
-                simd,
-                &x[i * pitch..],
-                affine,
-                &inverses[i..],
-                &mut words[i * pitch / 4..],
-            );
-        }
-        for i in fours..count {
-            round::<S, 1>(
-                simd,
-                &x[i * pitch..],
-                affine,
-                &inverses[i..],
-                &mut words[i * pitch / 4..],
-            );
-        }
-    }
-}
-
-/// Runs `$body` on each vector of `$x * gain + offset`, for the first `N` pixels.
-macro_rules! for_values {
-    ($simd:ident, $x:ident, $affine:ident, |$pixel:ident, $place:pat_param, $value:ident| $body:block) => {{
-        let (lanes, pitch) = (lanes::<S>(), $affine[0].len());
-        let x = $x[..N * pitch].as_ptr();
-        for (v, (gain, offset)) in $affine[0].chunks_exact(lanes).zip($affine[1].chunks_exact(lanes)).enumerate() {
-            let (gain, offset) = (get($simd, gain, 0), get($simd, offset, 0));
-            unroll!($pixel < N, [0 1 2 3], {
-                let place = $pixel * pitch + v * lanes;
-                // SAFETY: the slice above holds `N` pixels.
-                let ($place, $value) = (place, unsafe { load($simd, x.add(place)) }.mul_add(gain, offset));
-                $body
-            });
-        }
-    }};
-}
-
-#[inline(always)]
-fn find_scales<S: Isa, const N: usize>(
-    simd: S,
-    x: &[f32],
-    affine: [&[f32]; 2],
-    scales: &mut [f32],
-    inverses: &mut [f32],
-) {
-    let mut largest = [splat(simd, 1e-20); 4];
-    for_values!(simd, x, affine, |pixel, _, value| {
-        largest[pixel] = value.abs().max(largest[pixel])
-    });
-    // Each merge halves the lanes that a pixel takes up, until it has one.
-    macro_rules! merge {
-        ($a:expr, $b:expr) => {{
-            let (even, odd) = $a.deinterleave($b);
-            even.max(odd)
-        }};
-    }
-    let mut largest = merge!(merge!(largest[0], largest[1]), merge!(largest[2], largest[3]));
-    for _ in 0..(lanes::<S>() / 4).ilog2() {
-        largest = merge!(largest, largest);
-    }
-    let limit = S::BYTES.limit as f32;
-    scales[..N].copy_from_slice(&(largest * (1.0 / limit)).as_slice()[..N]);
-    inverses[..N].copy_from_slice(&(splat(simd, limit) / largest).as_slice()[..N]);
-}
-
-#[inline(always)]
-fn round<S: Isa, const N: usize>(
-    simd: S,
-    x: &[f32],
-    affine: [&[f32]; 2],
-    inverses: &[f32],
-    words: &mut [f32],
-) {
-    let bytes = words[..N * affine[0].len() / 4].as_mut_ptr().cast::<u8>();
-    let inverses: [f32; N] = std::array::from_fn(|pixel| inverses[pixel]);
-    for_values!(simd, x, affine, |pixel, place, value| {
-        let rounded = value.mul_add(inverses[pixel], ROUNDER + S::BYTES.zero as f32);
-        // SAFETY: the words hold a byte for each value of `N` pixels.
-        unsafe { simd.store_low_bytes(rounded.bitcast(), bytes.add(place)) };
-    });
-}
-
 #[inline(always)]
 pub(super) fn scatter<S: Isa>(simd: S, x: &[f32], pitch: usize, target: Target) {
     for (source, &pixel) in x.chunks(pitch).zip(target.pixels) {
@@ -239,7 +118,7 @@ pub(super) fn dense<S: Isa>(simd: S, x: &[f32], weights: &[f32], bias: &[f32], o
     let mut row = 0;
     macro_rules! rows {
         ($($count:literal),*) => {$(
-            while row + $count <= out.len() {
+            while out.len() - row >= $count {
                 let sums = dots::<S, $count>(simd, x, &weights[row * x.len()..]);
                 for (r, sum) in sums.into_iter().enumerate() {
                     out[row + r].set(sum.reduce_sum() + bias[row + r]);

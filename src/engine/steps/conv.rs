@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::super::EngineError;
 use super::super::kernels::{Activation, Product, Scales, Taps, Target, cells};
 use super::super::layer::{self, Window};
-use super::weights::{Panels, Rounding, round_to_bytes};
+use super::weights::{Panels, Rounding, round_weights};
 use super::{Aligned, Job, Needs, Packer, Step, Winograd, offsets, pieces};
 
 /// Whether a convolution can run inside the depthwise one that follows it.
@@ -94,11 +94,13 @@ impl Conv {
         let line = if window.is_pointwise() { 1 } else { window.output.width };
         let lines = pixels.min(window.output.pixels()) / line;
         let (stage, panels, bias, rows, taps);
-        if let Some((form, ranges)) = packer.bytes(conv)? {
-            let rounded = round_to_bytes(conv, &ranges, lanes, form, form.panel);
+        if let Some((form, ranges)) = packer.narrow(conv)? {
+            let rounded = round_weights(conv, &ranges, lanes, form);
             (panels, stage, bias) = (Arc::new(rounded.0), Stage::Rounded(rounded.1), rounded.2);
-            (rows, taps) =
-                (offsets(lines, pitch / 4), (0..channels.div_ceil(4)).step_by(2).collect());
+            (rows, taps) = (
+                offsets(lines, pitch * form.size / 4),
+                (0..(channels * form.size).div_ceil(4)).step_by(2).collect(),
+            );
         } else {
             let (area, widest) = (window.kernel[0] * window.kernel[1], packer.traits.panel);
             panels = packer.shared(conv, 1, || {
@@ -181,7 +183,8 @@ impl Conv {
             Stage::Gated => job.kernels.multiply(same_pixels(), gate(), cells(scratch)),
             Stage::Rounded(rounding) => {
                 let (gated, scratch) = scratch.split_at_mut(pitch);
-                let (values, scales) = scratch.split_at_mut(self.lines * pitch / 4 + 1);
+                let (values, scales) =
+                    scratch.split_at_mut(self.lines * pitch * rounding.size / 4 + 1);
                 if self.is_gated {
                     job.kernels.multiply(&rounding.gains, gate(), cells(gated));
                 }
@@ -249,8 +252,9 @@ impl Step for Conv {
                 (kind, window.input.channels * window.output.pitch(self.lanes), work)
             }
             Stage::Gated => (kind, self.lines * pitch, work),
-            Stage::Rounded(_) => {
-                ("pointwise int8", pitch + 1 + self.lines * (pitch / 4 + 1), work / 2)
+            Stage::Rounded(Rounding { size, .. }) => {
+                let kind = if size == 1 { "pointwise int8" } else { "pointwise f16" };
+                (kind, pitch + 1 + self.lines * (pitch * size / 4 + 1), work / 2)
             }
             Stage::Padded { row, .. } => (kind, window.span(0, self.lines) * row, work),
         };

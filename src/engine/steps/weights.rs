@@ -1,4 +1,4 @@
-//! Weights in the order that the kernels read them, in f32 or rounded to bytes.
+//! Weights in the order that the kernels read them, in f32 or rounded.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use super::super::kernels::{Activation, ByteForm, ROUNDER, Traits};
+use half::f16;
+
+use super::super::kernels::{Activation, Narrow, ROUNDER, Traits};
 use super::super::{EngineError, Ranges, layer, ranges};
 
 /// Zeroed values that start on a cache line.
@@ -93,8 +95,10 @@ impl Panels {
     }
 }
 
-/// What goes with panels of bytes.
+/// What goes with narrow panels.
 pub struct Rounding {
+    /// The bytes in a value.
+    pub size: usize,
     /// Each input channel is multiplied by its gain, and gets its offset, before it is rounded.
     pub gains: Aligned,
     pub offsets: Aligned,
@@ -108,16 +112,15 @@ pub struct Rounding {
 /// Rounding harms weights more than activations, which have a scale for each pixel.
 const BALANCE: f32 = 0.4;
 
-/// Rounds a pointwise convolution's weights to bytes, and gives its new bias.
+/// Rounds a pointwise convolution's weights to the narrow form, and gives its new bias.
 ///
 /// Each input channel is centred, which keeps the weights' rounding errors from adding up to a
 /// bias, and scaled so that its activations and its weights share the error.
-pub fn round_to_bytes(
+pub fn round_weights(
     conv: &layer::Conv,
     ranges: &[ranges::Range],
     lanes: usize,
-    form: ByteForm,
-    widest: usize,
+    form: Narrow,
 ) -> (Panels, Rounding, Aligned) {
     let (inputs, outputs) = (conv.window.input.channels, conv.window.output.channels);
     let mut squares = vec![0.0f32; inputs];
@@ -136,10 +139,18 @@ pub fn round_to_bytes(
     let mut scaled = vec![0.0; inputs.next_multiple_of(8)];
     let padded = || Aligned::zeros(outputs.next_multiple_of(lanes));
     let (mut scales, mut starts, mut bias) = (padded(), padded(), padded());
-    let panels = Panels::new([inputs.div_ceil(8) * 2, outputs], lanes, widest, |output, words| {
+    let size = [(inputs * form.size).div_ceil(8) * 2, outputs];
+    let mut panels = Panels::new(size, lanes, form.panel, |output, words| {
         let row = &*conv.filter(output);
         scaled.iter_mut().zip(row).zip(&steps).for_each(|((x, weight), step)| *x = weight * step);
-        let mut scale = largest_magnitude(scaled.iter().copied()) / 127.0;
+        bias[output] = conv.bias[output] + dot(row, &means);
+        let largest = largest_magnitude(scaled.iter().copied()).max(1e-28);
+        if form.size == 2 {
+            scales[output] = largest;
+            let halves = bytemuck::cast_slice_mut(words).iter_mut().zip(&scaled);
+            return halves.for_each(|(half, weight)| *half = f16::from_f32(weight / largest));
+        }
+        let mut scale = largest / 127.0;
         if let Some(budget) = form.budget {
             // Half of the magnitudes' sum and of the sum's magnitude is what one sign adds up to.
             let heavier = |[a, b, c, d]: [f32; 4]| {
@@ -151,18 +162,23 @@ pub fn round_to_bytes(
                 });
             scale = scale.max(largest_magnitude(sums) / budget);
         }
-        scales[output] = scale.max(1e-30);
+        scales[output] = scale;
         let (inverse, mut total) = (1.0 / scales[output], 0);
         for (byte, weight) in bytemuck::cast_slice_mut(words).iter_mut().zip(&scaled) {
             *byte = (weight * inverse + ROUNDER).to_bits() as i8;
             total = i32::from(*byte).wrapping_add(total);
         }
         starts[output] = f32::from_bits(total.wrapping_mul(-form.zero).cast_unsigned());
-        bias[output] = conv.bias[output] + dot(row, &means);
     });
+    if form.size == 2 {
+        // Each two rows of words become four rows of halves.
+        for rows in bytemuck::cast_slice_mut::<_, [f16; 32]>(&mut panels.values) {
+            *rows = std::array::from_fn(|i| rows[i / 16 * 16 + i % 8 * 2 + i / 8 % 2]);
+        }
+    }
     let gains = Aligned::padded(steps.iter().map(|step| 1.0 / step), lanes);
     let offsets = Aligned::padded(steps.iter().zip(means).map(|(step, mean)| -mean / step), lanes);
-    (panels, Rounding { gains, offsets, scales, starts }, bias)
+    (panels, Rounding { size: form.size, gains, offsets, scales, starts }, bias)
 }
 
 /// The bits of magnitudes are ordered as they are, and integer maxima vectorise.
@@ -182,21 +198,25 @@ pub struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    /// With ranges it packs for 8-bit products, if the instruction set has them.
+    /// With ranges it packs for the instruction set's narrow products.
     pub fn new(traits: Traits, ranges: Option<&'a Ranges>) -> Self {
-        Self { traits, ranges: ranges.filter(|_| traits.bytes.is_some()), packed: HashMap::new() }
+        Self { traits, ranges, packed: HashMap::new() }
     }
 
-    /// The form and the input's ranges, if this convolution is to run on bytes.
-    pub fn bytes(
+    /// The form and the input's ranges, if this convolution is to be narrow.
+    pub fn narrow(
         &self,
         conv: &layer::Conv,
-    ) -> Result<Option<(ByteForm, Vec<ranges::Range>)>, EngineError> {
-        let (Some(form), Some(ranges), true) = (self.traits.bytes, self.ranges, conv.takes_bytes())
+    ) -> Result<Option<(Narrow, Vec<ranges::Range>)>, EngineError> {
+        let (Some(form), Some(ranges), true) =
+            (self.traits.narrow, self.ranges, conv.suits_narrow())
         else {
             return Ok(None);
         };
-        Ok(Some((form, ranges.of(conv.source, conv.window.input.channels)?)))
+        let ranges = ranges.of(conv.source, conv.window.input.channels)?;
+        // A vector of f16 is two of f32, and cannot be split.
+        let vectors = conv.window.output.channels.div_ceil(self.traits.lanes);
+        Ok(vectors.is_multiple_of(form.size).then_some((form, ranges)))
     }
 
     /// The activation that stands for this one at the chosen precision.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::net::{Net, Window, Wire, float, int, ints};
-use super::{Precision, cases, check, check_on};
+use super::{Precision, cases, check, check_narrow, check_on};
 
 fn activations() -> impl Strategy<Value = &'static str> {
     select(
@@ -111,20 +111,20 @@ proptest! {
         net.outputs(&[&x]);
         check(&net);
         if x.dims.iter().product::<usize>() >= 64 {
-            check_on(&net, Precision::Int8, &net.sample(0), 0.1);
+            check_narrow(&net, &net.sample(0), 0.1);
         }
     }
 
     #[test]
-    fn pointwise_on_bytes(seed: u64, size in uniform2(4..14usize), inputs in 2..200usize, outputs in 17..100usize) {
+    fn narrow_pointwise(seed: u64, size in uniform2(4..14usize), inputs in 2..200usize, outputs in 17..100usize) {
         let mut net = Net::new(seed);
         let x = net.input("image", [inputs, size[0], size[1]]);
         // This gives each channel a mean and a spread of its own.
         let x = net.conv(&x, inputs, inputs, &Window::square(1, 1));
         let x = net.conv(&x, outputs, 1, &Window::square(1, 1));
         net.outputs(&[&x]);
-        let kinds = check_on(&net, Precision::Int8, &net.sample(0), 0.03);
-        prop_assert_eq!(kinds.contains(&"pointwise int8".into()), Precision::narrow().is_some());
+        let is_narrow = check_narrow(&net, &net.sample(0), 0.03);
+        prop_assert!(is_narrow || outputs.div_ceil(4) % 2 == 1, "only f16 may pass over a layer");
     }
 
     #[test]
@@ -147,7 +147,7 @@ proptest! {
         let is_shaping = |kind: &String| ["Shape", "Axis", "Reshape"].iter().any(|op| kind.contains(op));
         prop_assert!(kinds.iter().all(|kind| !kind.starts_with("tract") || is_shaping(kind)), "{kinds:?}");
         if rows >= 8 {
-            check_on(&net, Precision::Int8, &net.sample(0), 0.03);
+            check_narrow(&net, &net.sample(0), 0.03);
         }
     }
 
