@@ -133,7 +133,10 @@ def openvino_runner(precision: str, path: Path, threads: int) -> Runner:
     return run
 
 
-def side_by_side(parts: list[Runner]) -> Runner:
+def in_parts(parts: list[Runner], threads: int) -> Runner:
+    """Runs two streams, side by side if there are threads for that, and then the rest."""
+    if threads == 1:
+        return lambda x: parts[2](parts[0](x) | parts[1](x))
     helper = ThreadPoolExecutor(1)
 
     def run(x: Tensors) -> Tensors:
@@ -156,15 +159,15 @@ def peers(
         forms += [("ONNX Runtime f32", ort_runner, ""), ("ONNX Runtime int8", ort_runner, "ort")]
         if "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
             forms.append(("OpenVINO bf16", bf16, ""))
-    parts = split_streams(path) if threads > 1 else []
+    parts = split_streams(path)
     for name, load, tool in forms:
         yield name, load(quantize(path, tool, samples) if tool else path, threads)
         if parts:
             streams = [
                 quantize(p, tool, stream_samples(p, samples)) if tool else p for p in parts[:2]
             ]
-            runners = [load(stream, threads // 2) for stream in streams]
-            yield name, side_by_side([*runners, load(parts[2], 1)])
+            runners = [load(stream, max(threads // 2, 1)) for stream in streams]
+            yield name, in_parts([*runners, load(parts[2], 1)], threads)
 
 
 def stream_samples(part: Path, samples: list[Tensors]) -> list[Tensors]:

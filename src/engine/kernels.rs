@@ -240,7 +240,7 @@ impl<S: Isa> Kernels for Compiled<S> {
             4 => vectorized!(self.simd, winograd::output::<S, 4>(self.simd, tile, target)),
             _ => vectorized!(self.simd, winograd::output::<S, 6>(self.simd, tile, target)),
         }
-        if tile.activation.needs_pass() {
+        if tile.activation != Activation::Identity && tile.activation.bounds().is_none() {
             self.activate(tile.activation, target);
         }
     }

@@ -38,7 +38,8 @@ struct Planned {
     inputs: Vec<Value>,
     /// The input that it depends on, or the number of inputs if it joins several.
     stream: usize,
-    place: Range<usize>,
+    /// Where its output is when streams run in turn, and when they run side by side.
+    places: [Range<usize>; 2],
 }
 
 /// The memory of one run: the arena, and for each stream the scratch of each of its threads.
@@ -78,7 +79,13 @@ impl<'g> Builder<'_, 'g, '_> {
         let join = self.inputs.len();
         let stream = streams.reduce(|a, b| if a == b { a } else { join }).unwrap_or(join);
         let needs = step.needs();
-        self.steps.push(Planned { step: Box::new(step), needs, inputs, stream, place: 0..0 });
+        self.steps.push(Planned {
+            step: Box::new(step),
+            needs,
+            inputs,
+            stream,
+            places: [0..0, 0..0],
+        });
         Value::Step(self.steps.len() - 1)
     }
 
@@ -171,9 +178,15 @@ impl<'g> Builder<'_, 'g, '_> {
     }
 }
 
-/// Gives each step's output the lowest free place in its stream's part of the arena, and returns
-/// the arena's length. No place overlaps that of a value which is still to be read.
-fn plan_arena(steps: &mut [Planned], streams: usize, outputs: &[(Value, Shape)]) -> usize {
+/// Gives each step's output the lowest free place in the arena, and returns the arena's length.
+/// No place overlaps that of a value which is still to be read. Streams that run side by side
+/// have parts of the arena to themselves, and streams that run in turn reuse memory that is in cache.
+fn plan_arena(
+    steps: &mut [Planned],
+    streams: usize,
+    outputs: &[(Value, Shape)],
+    side_by_side: bool,
+) -> usize {
     let mut last_read = vec![0; steps.len()];
     for (index, step) in steps.iter().enumerate() {
         for &input in &step.inputs {
@@ -189,9 +202,10 @@ fn plan_arena(steps: &mut [Planned], streams: usize, outputs: &[(Value, Shape)])
         }
     }
 
-    let mut end = 0;
+    let (mut end, mut live) = (0, Vec::<(Range<usize>, usize)>::new());
     for stream in 0..streams {
-        let (base, mut live) = (end, Vec::<(Range<usize>, usize)>::new());
+        let base = if side_by_side { end } else { 0 };
+        live.retain(|&(_, last_read)| last_read == usize::MAX && !side_by_side);
         for (index, step) in steps.iter_mut().enumerate().filter(|(_, step)| step.stream == stream)
         {
             live.retain(|&(_, last_read)| last_read >= index);
@@ -199,9 +213,9 @@ fn plan_arena(steps: &mut [Planned], streams: usize, outputs: &[(Value, Shape)])
             while live.get(before).is_some_and(|(place, _)| place.start < start + length) {
                 (start, before) = (live[before].0.end.next_multiple_of(16), before + 1);
             }
-            step.place = start..start + length;
-            live.insert(before, (step.place.clone(), last_read[index]));
-            end = end.max(step.place.end.next_multiple_of(16));
+            step.places[usize::from(side_by_side)] = start..start + length;
+            live.insert(before, (start..start + length, last_read[index]));
+            end = end.max((start + length).next_multiple_of(16));
         }
     }
     end
@@ -209,21 +223,25 @@ fn plan_arena(steps: &mut [Planned], streams: usize, outputs: &[(Value, Shape)])
 
 /// The arena while a program runs.
 #[derive(Clone, Copy)]
-struct Arena<'a>(&'a Cells);
+struct Arena<'a> {
+    cells: &'a Cells,
+    /// Which of each step's places is in use.
+    plan: usize,
+}
 
 // SAFETY: threads that run at once never touch a cell that another writes. Streams have parts of
 // the arena to themselves, and the parts of a step write apart from each other (see `Step::run`).
 unsafe impl Sync for Arena<'_> {}
 
 impl<'a> Arena<'a> {
-    fn cells(&self, place: &Range<usize>) -> &'a Cells {
-        &self.0[place.clone()]
+    fn cells(&self, step: &Planned) -> &'a Cells {
+        &self.cells[step.places[self.plan].clone()]
     }
 
     /// # Safety
-    /// Nothing may write to `place` while the result is in use.
-    unsafe fn read(&self, place: &Range<usize>) -> &'a [f32] {
-        let cells: *const [Cell<f32>] = self.cells(place);
+    /// Nothing may write to the step's place while the result is in use.
+    unsafe fn read(&self, step: &Planned) -> &'a [f32] {
+        let cells: *const [Cell<f32>] = self.cells(step);
         // SAFETY: a cell is laid out as its value, and the caller rules out writes.
         unsafe { &*(cells as *const [f32]) }
     }
@@ -246,7 +264,9 @@ impl Program {
         let Builder { mut steps, packed, .. } = builder;
         let outputs = region.outputs.iter().map(|name| (packed[name], Shape::of(&dims[name])));
         let outputs: Vec<_> = outputs.collect();
-        let arena = plan_arena(&mut steps, join + 1, &outputs);
+        let [in_turn, side_by_side] =
+            [false, true].map(|how| plan_arena(&mut steps, join + 1, &outputs, how));
+        let arena = in_turn.max(side_by_side);
         let scratch = steps.iter().map(|step| step.needs.scratch).max().unwrap_or(0);
         if arena.max(scratch) > 2 * super::graph::MAX_VALUES {
             return Err(EngineError::graph("its activations need more than 2 GB"));
@@ -272,7 +292,8 @@ impl Program {
         while memory.scratch.len() < slots {
             memory.scratch.push(Aligned::zeros(self.scratch));
         }
-        let (arena, scratch) = (Arena(cells(&mut memory.arena)), &mut memory.scratch[..slots]);
+        let (plan, scratch) = (usize::from(threads > 1), &mut memory.scratch[..slots]);
+        let arena = Arena { cells: cells(&mut memory.arena), plan };
         if threads == 1 {
             for &stream in self.streams.iter().chain([&self.join]) {
                 self.run_stream(stream, inputs, &arena, scratch, profile.as_deref_mut());
@@ -289,7 +310,7 @@ impl Program {
         for (&(value, shape), output) in self.outputs.iter().zip(outputs) {
             let packed = match value {
                 Value::Input(input) => inputs[input],
-                Value::Step(step) => &memory.arena[self.steps[step].place.clone()],
+                Value::Step(step) => &memory.arena[self.steps[step].places[plan].clone()],
             };
             steps::unpack(shape, self.kernels.traits().lanes, packed, cells(output));
         }
@@ -311,9 +332,9 @@ impl Program {
                 let input = |index: usize| match step.inputs[index] {
                     Value::Input(input) => inputs[input],
                     // SAFETY: that step has finished, and its place is kept until this one has.
-                    Value::Step(step) => unsafe { arena.read(&self.steps[step].place) },
+                    Value::Step(step) => unsafe { arena.read(&self.steps[step]) },
                 };
-                let (kernels, output) = (&*self.kernels, arena.cells(&step.place));
+                let (kernels, output) = (&*self.kernels, arena.cells(step));
                 step.step.run(&Job { kernels, input: &input, output, part, parts }, scratch);
             };
             let start = profile.is_some().then(Instant::now);

@@ -29,9 +29,9 @@ impl Activation {
         if let Self::Clamp(low, high) = self { Some((low, high)) } else { None }
     }
 
-    /// Whether there is more to do than [`Self::bounds`].
+    /// Whether a pass over the stored values must apply it, as no kernel does so in its registers.
     pub(super) fn needs_pass(self) -> bool {
-        !matches!(self, Self::Identity | Self::Clamp(..))
+        !matches!(self, Self::Identity | Self::Clamp(..) | Self::CoarseSilu)
     }
 }
 
@@ -110,7 +110,7 @@ fn piecewise_silu<S: Isa>(simd: S, x: Floats<S>) -> Floats<S> {
 }
 
 #[inline(always)]
-fn evaluate<S: Isa, const N: usize>(
+pub(super) fn evaluate<S: Isa, const N: usize>(
     simd: S,
     activation: Activation,
     mut x: [Floats<S>; N],

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::activation::{self, Activation, clamp};
-use super::{Cells, Isa, Target, address, lanes, load, store, vectorized};
+use super::{Cells, Isa, Target, address, lanes, load, put, splat, store, vectorized};
 
 /// The tallest window.
 pub const MAX_ROWS: usize = 64;
@@ -66,13 +66,13 @@ struct Line<'a> {
     weights: *const f32,
     out: *mut f32,
     pixels: &'a [u32],
-    bounds: Option<(f32, f32)>,
+    activation: Activation,
 }
 
 /// `K` and `STRIDE` are along a row. A `K` of 0 takes any window, one pixel at a time.
 #[inline(always)]
 fn rows<S: Isa, const K: usize, const STRIDE: usize>(simd: S, job: &DepthwiseRows, target: Target) {
-    let (lanes, width, bounds) = (lanes::<S>(), job.width, job.activation.bounds());
+    let (lanes, width, activation) = (lanes::<S>(), job.width, job.activation);
     let filter = (1 + job.kernel[0] * job.kernel[1]) * lanes;
     let span = ((width - 1) * job.stride[1] + (job.kernel[1] - 1) * job.dilation[1] + 1) * lanes;
     let out = address(target.cells, 0, target.checked_reach::<S>());
@@ -99,25 +99,31 @@ fn rows<S: Isa, const K: usize, const STRIDE: usize>(simd: S, job: &DepthwiseRow
                 weights: weights.wrapping_add(v * filter + (1 + skipped * job.kernel[1]) * lanes),
                 out: out.wrapping_add(v * target.stride),
                 pixels,
-                bounds,
+                activation,
             };
+            let mut total = splat(simd, 0.0);
             macro_rules! tiles {
                 ($($size:literal)*) => {
                     match job.tile {
                         // A last tile that would overhang is moved back, and repeats some pixels.
                         $($size if const { K > 0 } && width >= $size => for x in (0..width).step_by($size) {
-                            tile::<S, K, STRIDE, $size>(simd, line, x.min(width - $size));
+                            let first = x.min(width - $size);
+                            let sums = tile::<S, K, STRIDE, $size>(simd, line, first);
+                            finish(simd, line, first, sums, x - first, &mut total);
                         })*
                         _ => for x in 0..width {
-                            any_window(simd, job, line, x);
+                            finish(simd, line, x, [any_window(simd, job, line, x)], 0, &mut total);
                         }
                     }
                 };
             }
             // SAFETY: the rows, the weights and the target were checked above.
             unsafe { tiles!(4 6 7 8 9) }
+            if let Some(sums) = job.sums {
+                put::<S>(total, sums, y * job.pitch + v * lanes);
+            }
         }
-        if job.activation.needs_pass() || job.sums.is_some() {
+        if activation.needs_pass() {
             let sums = job.sums.map(|sums| &sums[y * job.pitch..]);
             activation::run(simd, job.activation, Target { pixels, ..target }, sums);
         }
@@ -133,7 +139,7 @@ unsafe fn tile<S: Isa, const K: usize, const STRIDE: usize, const T: usize>(
     simd: S,
     line: Line,
     x: usize,
-) {
+) -> [S::f32s; T] {
     let lanes = lanes::<S>();
     // SAFETY: the caller's promise.
     unsafe {
@@ -151,12 +157,7 @@ unsafe fn tile<S: Isa, const K: usize, const STRIDE: usize, const T: usize>(
                 }
             });
         }
-        if let Some(bounds) = line.bounds {
-            unroll!(t < T, [0 1 2 3 4 5 6 7 8], { sums[t] = clamp(simd, sums[t], bounds) });
-        }
-        unroll!(t < T, [0 1 2 3 4 5 6 7 8], {
-        store::<S>(sums[t], line.out.add(*line.pixels.get_unchecked(x + t) as usize));
-               });
+        sums
     }
 }
 
@@ -165,7 +166,7 @@ unsafe fn tile<S: Isa, const K: usize, const STRIDE: usize, const T: usize>(
 /// # Safety
 /// As for [`tile`].
 #[inline(always)]
-unsafe fn any_window<S: Isa>(simd: S, job: &DepthwiseRows, line: Line, x: usize) {
+unsafe fn any_window<S: Isa>(simd: S, job: &DepthwiseRows, line: Line, x: usize) -> S::f32s {
     let lanes = lanes::<S>();
     // SAFETY: the caller's promise.
     unsafe {
@@ -178,9 +179,35 @@ unsafe fn any_window<S: Isa>(simd: S, job: &DepthwiseRows, line: Line, x: usize)
                     load(simd, line.plane.add(row as usize + column * lanes)).mul_add(weight, sum);
             }
         }
-        if let Some(bounds) = line.bounds {
-            sum = clamp(simd, sum, bounds);
-        }
-        store::<S>(sum, line.out.add(line.pixels[x] as usize));
+        sum
     }
+}
+
+/// Activates and stores the pixels from `x` on, and adds all but the `repeated` ones to `total`.
+///
+/// # Safety
+/// The line must hold those pixels.
+#[inline(always)]
+unsafe fn finish<S: Isa, const T: usize>(
+    simd: S,
+    line: Line,
+    x: usize,
+    mut sums: [S::f32s; T],
+    repeated: usize,
+    total: &mut S::f32s,
+) {
+    if let Some(bounds) = line.activation.bounds() {
+        unroll!(t < T, [0 1 2 3 4 5 6 7 8], { sums[t] = clamp(simd, sums[t], bounds) });
+    } else if line.activation == Activation::CoarseSilu {
+        unroll!(t < T, [0 1 2 3 4 5 6 7 8], {
+            [sums[t]] = activation::evaluate(simd, Activation::CoarseSilu, [sums[t]]);
+        });
+    }
+    unroll!(t < T, [0 1 2 3 4 5 6 7 8], {
+        // SAFETY: the caller's promise.
+        unsafe { store::<S>(sums[t], line.out.add(*line.pixels.get_unchecked(x + t) as usize)) };
+        if t >= repeated {
+            *total += sums[t];
+        }
+    });
 }

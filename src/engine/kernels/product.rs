@@ -208,6 +208,14 @@ unsafe fn tile<S: Isa, const R: usize, const V: usize, const SIZE: usize>(
             each!(|r, v| sums[r][v] = clamp(simd, sums[r][v], bounds));
         }
         let cells = address(target.cells, 0, target.cells.len());
-        each!(|r, v| store::<S>(sums[r][v], cells.add(v * target.stride).add(pixels[r] as usize)));
+        let place = |r: usize, v: usize| cells.add(v * target.stride).add(pixels[r] as usize);
+        if product.activation == Activation::CoarseSilu {
+            unroll!(r < R, {
+                let row = activation::evaluate(simd, Activation::CoarseSilu, sums[r]);
+                unroll!(v < V, [0 1 2], { store::<S>(row[v], place(r, v)) });
+            });
+        } else {
+            each!(|r, v| store::<S>(sums[r][v], place(r, v)));
+        }
     }
 }
