@@ -30,8 +30,8 @@ LOOPS = {
     "f16 product, 8 x 8": ("product", {"fmla": 32}),
     "depthwise 3x3, 8 pixels": ("depthwise", {"fmla": 24}),
     "depthwise 5x5, 8 pixels": ("depthwise", {"fmla": 40}),
-    "SiLU, 16 values": ("activation", {"fmla": 24, "fdiv": 4}),
-    "coarse SiLU, 16 values": ("activation", {"fmla": 16, "fdiv": 4}),
+    "SiLU, 16 values": ("activation", {"fmla": 24, "frecps": 8}),
+    "coarse SiLU, 16 values": ("activation", {"fmla": 16, "frecps": 4}),
 }
 # Adds up the lengths of the blocks that qemu runs. It declares the little that it needs.
 COUNTER = r"""
@@ -62,7 +62,8 @@ def run(*command: Any, stdin: str = "") -> subprocess.CompletedProcess[str]:
 
 
 def build() -> str:
-    arguments = ["--cargo", "build", "--bench", "network", "--message-format=json"]
+    arguments = ["--cargo", "rustc", "--bench", "network", "--message-format=json"]
+    arguments += ["--", "-Cstrip=none"]
     lines = run(BOARDS / "test-aarch64", *arguments).stdout.splitlines()
     built = (json.loads(line) for line in lines if '"bench"' in line)
     return str(next(item["executable"] for item in built if item.get("executable")))
@@ -70,7 +71,7 @@ def build() -> str:
 
 def inner_loops(bench: str, llvm: str) -> Iterator[tuple[str, list[str]]]:
     """Each run of straight code in a kernel that branches back to its start, less the branch."""
-    options = ["--disassemble", "--demangle", "--no-show-raw-insn", "--mattr=+dotprod"]
+    options = ["--disassemble", "--demangle", "--no-show-raw-insn", "--mattr=+dotprod,+fullfp16"]
     for function in run(f"llvm-objdump{llvm}", *options, bench).stdout.split("\n\n"):
         name = function.partition("\n")[0]
         body: list[tuple[str, str]] = []
@@ -79,7 +80,7 @@ def inner_loops(bench: str, llvm: str) -> Iterator[tuple[str, list[str]]]:
                 body.append((address, text))
                 continue
             starts = [i for i, (start, _) in enumerate(body) if f"0x{start} " in text]
-            if starts and "engine::kernels" in name:
+            if starts and "::kernels::" in name:
                 yield name, [text for _, text in body[starts[0] :]]
             body = []
 

@@ -138,9 +138,15 @@ pub(super) fn evaluate<S: Isa, const N: usize>(
                 clamp(simd, x[i].mul_add(slope, offset), (0.0, 1.0))
             }
             Activation::HardSwish => x[i] * clamp(simd, x[i].mul_add(1.0 / 6.0, 0.5), (0.0, 1.0)),
-            Activation::Sigmoid => splat(simd, 1.0) / roots[i].mul_add(roots[i], 1.0),
-            Activation::Silu | Activation::CoarseSilu => x[i] / roots[i].mul_add(roots[i], 1.0),
-            Activation::Gelu => (x[i].abs() / (roots[i] * roots[i])).mul_add(-0.5, x[i].max(0.0)),
+            Activation::Sigmoid => {
+                simd.divide(splat(simd, 1.0), roots[i].mul_add(roots[i], 1.0), true)
+            }
+            Activation::Silu | Activation::CoarseSilu => {
+                simd.divide(x[i], roots[i].mul_add(roots[i], 1.0), activation == Activation::Silu)
+            }
+            Activation::Gelu => {
+                simd.divide(x[i].abs(), roots[i] * roots[i], true).mul_add(-0.5, x[i].max(0.0))
+            }
         }
     });
     x

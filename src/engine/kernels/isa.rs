@@ -63,6 +63,12 @@ pub trait Isa: Simd {
         Self::f32s::from_fn(self, |lane| table[indices[lane] as usize % 32])
     }
 
+    /// `x / divisor`, for a divisor of 1 or more. Unless it `is_exact`, 16 bits are enough.
+    #[inline(always)]
+    fn divide(self, x: Self::f32s, divisor: Self::f32s, _is_exact: bool) -> Self::f32s {
+        x / divisor
+    }
+
     /// Keeps the magnitude of `x` within a limit.
     #[inline(always)]
     fn limit(self, x: Self::f32s, limit: f32) -> Self::f32s {

@@ -1,4 +1,7 @@
 //! 3x3 convolution by Winograd's method, which needs up to four times fewer multiplications.
+//!
+//! A 5x5 window at stride 2 is served too: it is the sum of four 3x3 windows at stride 1, one on
+//! each *phase* of the image, which is its even or odd rows and its even or odd columns.
 
 use std::sync::Arc;
 
@@ -29,11 +32,11 @@ pub struct Winograd {
 impl Winograd {
     /// The side of square that suits a convolution, if the method does.
     pub fn side(window: &Window) -> Option<usize> {
-        let is_3x3 = (window.kernel, window.stride, window.dilation) == ([3; 2], [1; 2], [1; 2]);
+        let is_3x3 = matches!((window.kernel, window.stride), ([3, 3], [1, 1]) | ([5, 5], [2, 2]));
         let channels = window.input.channels.min(window.output.channels);
         // With few squares the time goes into reading weights, and larger squares have more.
         let side = [6, 4].into_iter().find(|&side| Self::count(window, side) >= 12);
-        side.filter(|_| is_3x3 && (16..=4096).contains(&channels))
+        side.filter(|_| is_3x3 && window.dilation == [1; 2] && (16..=4096).contains(&channels))
     }
 
     fn count(window: &Window, side: usize) -> usize {
@@ -45,20 +48,22 @@ impl Winograd {
         let (channels, pitch) = (window.input.channels, window.input.pitch(lanes));
         // Two vectors let one prefetch for each row of a panel keep up with memory.
         let widest = if lanes == 16 { 2 } else { packer.traits.panel };
-        let panels = packer.shared(conv, side, || {
-            Panels::new(
-                [area * channels, window.output.channels],
-                lanes,
-                widest,
-                |output, column| {
-                    for (c, filter) in conv.filter(output).chunks_exact(9).enumerate() {
-                        transform_filter(side, filter, |place, value| {
-                            column[place * channels + c] = value
-                        });
-                    }
-                },
-            )
-        });
+        let (stride, width) = (window.stride[0], window.kernel[1]);
+        let (phases, depth) = (stride * stride, stride * stride * channels);
+        let fill = |output, column: &mut [f32]| {
+            for (c, filter) in conv.filter(output).chunks_exact(width * width).enumerate() {
+                for phase in 0..phases {
+                    let weights: [f32; 9] = std::array::from_fn(|i| {
+                        let (y, x) = (i / 3 * stride + phase / 2, i % 3 * stride + phase % 2);
+                        if y < width && x < width { filter[y * width + x] } else { 0.0 }
+                    });
+                    let column = &mut column[phase * channels + c..];
+                    transform_filter(side, &weights, |place, value| column[place * depth] = value);
+                }
+            }
+        };
+        let size = [area * depth, window.output.channels];
+        let panels = packer.shared(conv, side, || Panels::new(size, lanes, widest, fill));
         // Each batch reads all the weights, so large weights call for large batches.
         let batch = (TRANSFORMED / (area * pitch)).max(window.output.channels / 2).max(8);
         let batch = batch.min(64).next_multiple_of(8).min(Self::count(&window, side));
@@ -72,9 +77,9 @@ impl Winograd {
             bias: Aligned::padded(conv.bias.iter().copied(), lanes),
             zeros: Aligned::zeros(pitch),
             // The extra line keeps squares out of each other's cache sets.
-            squares: offsets(batch + 1, area * pitch + 16),
+            squares: offsets(batch + 1, phases * area * pitch + 16),
             products: offsets(batch + 1, area * widest * lanes + 16),
-            taps: (0..channels).collect(),
+            taps: (0..depth).map(|k| k / channels * area * pitch + k % channels).collect(),
         }
     }
 
@@ -86,17 +91,22 @@ impl Winograd {
 
     fn transform(&self, job: &Job, square: usize, out: &mut [f32]) {
         let (window, pitch, x) = (&self.window, self.zeros.len(), (job.input)(0));
-        let ([top, left], mut pixels) = (self.corner(square), [&*self.zeros; 36]);
-        for (y, pixels) in (top..).zip(pixels.chunks_exact_mut(self.side).take(self.side)) {
-            let Some(y) = window.input_row(y) else { continue };
-            for (column, pixel) in (left..).zip(pixels) {
-                let column = column.wrapping_sub(window.pad[1]);
-                if column < window.input.width {
-                    *pixel = &x[(y * window.input.width + column) * pitch..];
+        let ([top, left], stride, side) = (self.corner(square), window.stride[0], self.side);
+        for (phase, out) in
+            out.chunks_exact_mut(side * side * pitch).take(stride * stride).enumerate()
+        {
+            let mut pixels = [&*self.zeros; 36];
+            for (y, pixels) in (top..top + side).zip(pixels.chunks_exact_mut(side)) {
+                let Some(y) = window.input_row(y * stride + phase / 2) else { continue };
+                for (column, pixel) in (left..).zip(pixels) {
+                    let column = (column * stride + phase % 2).wrapping_sub(window.pad[1]);
+                    if column < window.input.width {
+                        *pixel = &x[(y * window.input.width + column) * pitch..];
+                    }
                 }
             }
+            job.kernels.winograd_input(side, &pixels, out);
         }
-        job.kernels.winograd_input(self.side, &pixels, &mut out[..self.side * self.side * pitch]);
     }
 }
 
@@ -119,8 +129,8 @@ impl Step for Winograd {
             }
             for span in &self.panels.spans[panels.clone()] {
                 let (vectors, stride) = (span.len() / lanes, lanes);
-                let places =
-                    self.panels.panel(span).chunks_exact(window.input.channels * span.len());
+                let panel = self.panels.panel(span);
+                let places = panel.chunks_exact(panel.len() / (side * side));
                 for (place, right) in places.enumerate() {
                     let product = Product {
                         left: &transformed[place * self.zeros.len()..],

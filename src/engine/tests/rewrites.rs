@@ -66,10 +66,12 @@ proptest! {
     fn winograd_with_a_residual(
         seed: u64, size in uniform2(9..30usize), pads in uniform4(0..3usize),
         channels in uniform2(16..56usize), activation in activations(), has_residual: bool,
+        stride in 1..3usize,
     ) {
         let mut net = Net::new(seed);
-        let x = net.input("image", [channels[0], size[0], size[1]]);
-        let mut x = net.conv(&x, channels[1], 1, &Window { pads, ..Window::square(3, 1) });
+        let x = net.input("image", [channels[0], size[0] + 9 * (stride - 1), size[1] + 9 * (stride - 1)]);
+        let window = Window { pads, ..Window::square(2 * stride + 1, stride) };
+        let mut x = net.conv(&x, channels[1], 1, &window);
         if has_residual {
             let residual = net.input("residual", [x.dims[1], x.dims[2], x.dims[3]]);
             x = net.map("Add", &[&x, &residual]);

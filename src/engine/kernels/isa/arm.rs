@@ -1,13 +1,13 @@
 //! The primitives on NEON. Those of its extensions are assembly, as their intrinsics are not stable.
 
 use std::arch::aarch64::{
-    float32x4_t, int32x4_t, vdupq_n_u32, vgetq_lane_u32, vqtbl1q_u8, vreinterpretq_u8_s32,
-    vreinterpretq_u8_u32, vreinterpretq_u32_u8,
+    float32x4_t, int32x4_t, vdupq_n_u32, vgetq_lane_u32, vqtbl1q_u8, vrecpsq_f32,
+    vreinterpretq_u8_s32, vreinterpretq_u8_u32, vreinterpretq_u32_u8,
 };
 use std::arch::asm;
 
-use fearless_simd::SimdInto;
 use fearless_simd::aarch64::Neon;
+use fearless_simd::{SimdFloat, SimdInto};
 
 use super::{Isa, Narrow};
 
@@ -72,6 +72,19 @@ impl Isa for Neon {
         // SAFETY: the caller has found the extension.
         unsafe { if parity == 0 { add!(0) } else { add!(1) } }
         sums.simd_into(self)
+    }
+
+    /// These cores divide slowly. Each of Newton's steps doubles the 8 bits of the estimate.
+    #[inline(always)]
+    fn divide(self, x: Self::f32s, divisor: Self::f32s, is_exact: bool) -> Self::f32s {
+        let mut inverse = divisor.approximate_recip();
+        for _ in 0..1 + usize::from(is_exact) {
+            // SAFETY: the token proves NEON.
+            let step: Self::f32s =
+                unsafe { vrecpsq_f32(divisor.into(), inverse.into()) }.simd_into(self);
+            inverse *= step;
+        }
+        x * inverse
     }
 
     #[inline(always)]
