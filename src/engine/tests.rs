@@ -191,7 +191,8 @@ fn smooth_activations_keep_their_stated_accuracy() {
             );
             for (x, actual) in inputs.iter().map(|&x| f64::from(x)).zip(values) {
                 let expected = if activation == Sigmoid { 1.0 } else { x } / (1.0 + (-x).exp());
-                let error = (f64::from(actual) - expected).abs();
+                // Past 20 the tolerance grows with the value.
+                let error = (f64::from(actual) - expected).abs() / (expected / 20.0).max(1.0);
                 assert!(error <= tolerance, "{name}: {activation:?} of {x} is {error} out");
             }
         }

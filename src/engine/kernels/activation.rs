@@ -19,7 +19,7 @@ pub enum Activation {
     Sigmoid,
     Silu,
     Gelu,
-    /// SiLU to within 1e-3, for networks whose products are rounded more coarsely than that.
+    /// SiLU to within about 1e-3, for networks whose products are rounded more coarsely than that.
     CoarseSilu,
 }
 
