@@ -2,6 +2,7 @@
 
 mod calibration;
 mod elm;
+mod kernel;
 mod linalg;
 mod pca;
 mod ridge;
@@ -9,6 +10,7 @@ mod store;
 
 pub(crate) use calibration::{HeldOut, softmax};
 pub(crate) use elm::Elm;
+pub(crate) use kernel::Kernel;
 pub(crate) use linalg::{leading_eigenvectors, product};
 pub(crate) use pca::pca;
 pub(crate) use ridge::ridge;

@@ -1,7 +1,11 @@
 //! Labelled frames and their splits.
 
 mod folders;
+mod groups;
 mod index;
+mod mat;
+mod nyu;
+mod protocols;
 mod simulated;
 
 use std::collections::BTreeSet;
@@ -11,6 +15,7 @@ use std::sync::Arc;
 use crate::frame::{Calibration, Frame, Mask, Subject};
 use crate::source::FrameFiles;
 use crate::{Error, Result};
+pub use protocols::{Protocol, Trial, TrialOptions};
 
 /// What a sample is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,11 +110,14 @@ impl Dataset {
         Self { path: path.into(), samples, calibration: none, fallback: none }
     }
 
-    /// Opens a folder with an `index.csv`, one sub-folder a label, or the Washington or SUN RGB-D
-    /// layout. `path` may also be the CSV file itself, or `sim` for simulated objects.
+    /// Opens a folder with an `index.csv`, one sub-folder a label, or the Washington, SUN RGB-D or
+    /// NYU V2 layout. `path` may also be the CSV or `.mat` file itself, or `sim` for simulated objects.
     pub fn open(path: &Path) -> Result<Self> {
         if path == Path::new("sim") {
             return Ok(simulated::with_splits());
+        }
+        if let Some(file) = nyu::find(path) {
+            return nyu::read(&file);
         }
         let samples = match index::find(path)? {
             Some(index) => index::read(&index)?,

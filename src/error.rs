@@ -62,6 +62,10 @@ pub enum Error {
     /// A head cannot be fitted to the samples given.
     #[error("cannot fit a head: {problem}")]
     Fit { problem: String },
+
+    /// Fine-tuning cannot start or go on.
+    #[error("cannot train: {problem}")]
+    Train { problem: String },
 }
 
 impl Error {
@@ -93,6 +97,11 @@ impl Error {
     /// For `map_err`: a failure of the model `name` in the engine.
     pub(crate) fn engine(name: &str) -> impl FnOnce(crate::engine::EngineError) -> Self {
         move |cause| Self::Engine { name: name.into(), cause }
+    }
+
+    #[cfg(feature = "train")]
+    pub(crate) fn train(problem: impl Display) -> Self {
+        Self::Train { problem: problem.to_string() }
     }
 
     pub(crate) fn fit(problem: impl Display) -> Self {

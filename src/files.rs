@@ -63,6 +63,11 @@ impl PendingFile {
         Ok(Self { temporary, path: path.into() })
     }
 
+    /// Writes a part of the file, for one that is too large to hold.
+    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.temporary.write_all(bytes).map_err(Error::io("write", &self.path))
+    }
+
     /// Writes `bytes`, waits for the disk, and replaces whatever had the name.
     pub fn finish(self, bytes: &[u8]) -> Result<()> {
         let Self { mut temporary, path } = self;

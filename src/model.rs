@@ -10,6 +10,7 @@ mod import;
 mod input;
 mod metadata;
 mod recipe;
+mod training;
 
 pub use builtin::is_built_in;
 pub use file::{MAX_MODEL_BYTES, ModelFile};
@@ -19,6 +20,7 @@ pub use metadata::{
     Branch, FORMAT_VERSION, KnownAnswer, MAX_CLASSES, Metadata, MethodKind, Pooling, check_labels,
 };
 pub use recipe::{AugmentSpec, BackboneSpec, BranchSpec, ElmForm, HeadSpec, Recipe, Taps};
+pub use training::{GradientRule, Optimizer, Schedule, TrainSpec};
 
 /// The name of the output that holds one probability a label.
 pub const SCORES: &str = "scores";

@@ -88,6 +88,28 @@ impl TwoStreams {
         Ok(Self { name, graph, metadata: Metadata { branches, origin, licence, ..blank } })
     }
 
+    /// Adds each stream's mean at the last bilinear tap, where there is no such branch yet.
+    pub fn add_baselines(&mut self) {
+        let branches = &mut self.metadata.branches;
+        let Some(last) = branches.iter().rposition(|b| b.pooling == Pooling::Bilinear) else {
+            return;
+        };
+        let (Branch { tap, shape, .. }, mut tensor) = (branches[last].clone(), branch_name(last));
+        for node in self.graph.nodes.iter().rev() {
+            if node.output.contains(&tensor) && !tensor.starts_with("color/") {
+                tensor = node.input.first().cloned().unwrap_or_default();
+            }
+        }
+        let Some(tensor) = tensor.strip_prefix("color/") else { return };
+        for (pooling, channels) in [Pooling::Color, Pooling::Depth].into_iter().zip(shape) {
+            if !branches.iter().any(|branch| branch.pooling == pooling && branch.tap == tap) {
+                add_branch(&mut self.graph, branches.len(), pooling, tensor);
+                let (tap, shape) = (tap.clone(), [channels, 1]);
+                branches.push(Branch { tap, pooling, shape, short: shape });
+            }
+        }
+    }
+
     fn find_shapes(&mut self, short: [usize; 2]) -> Result<()> {
         let shapes = self.network(branch_name, Precision::F32)?.engine.output_shapes();
         for (branch, shape) in self.metadata.branches.iter_mut().zip(shapes) {

@@ -47,6 +47,11 @@ impl Elm {
         let held_out = HeldOut::of_kernel(&factor, &rows[..some.nrows()], classes, 0.0)?;
         Ok((Self { hidden, output }, held_out))
     }
+
+    /// A row of outputs for each row of `inputs`.
+    pub fn apply_rows(&self, inputs: MatRef<f32>) -> Mat<f32> {
+        self.output.apply_rows(sigmoid(self.hidden.apply_rows(inputs)).as_ref())
+    }
 }
 
 pub(super) fn sigmoid(mut values: Mat<f32>) -> Mat<f32> {

@@ -14,16 +14,18 @@ pub(crate) fn pca(samples: MatRef<f32>, components: usize) -> Result<Linear> {
     let (count, width) = samples.shape();
     let mean: Vec<f32> = samples.col_iter().map(|column| column.sum() / count as f32).collect();
     let centred = Mat::from_fn(count, width, |i, j| samples[(i, j)] - mean[j]);
-    let gram = widen(product(centred.as_ref(), centred.transpose()).as_ref());
-    let (variances, vectors) = leading_eigenvectors(gram.as_ref(), components)?;
+    let gram = product(centred.as_ref(), centred.transpose());
+    let axes = product(principal_mixes(gram.as_ref(), components)?.as_ref(), centred.as_ref());
+    Ok(Linear::centred(axes.as_ref(), &mean, 0.0))
+}
+
+/// A row for each principal axis, which says how much of each centred sample it is made of.
+pub(super) fn principal_mixes(gram: MatRef<f32>, components: usize) -> Result<Mat<f32>> {
+    let (variances, vectors) = leading_eigenvectors(widen(gram).as_ref(), components)?;
     let kept = variances.iter().take_while(|&&v| v > NEGLIGIBLE * variances[0] && v > 0.0).count();
     if kept == 0 {
         return Err(Error::fit("the samples are all the same"));
     }
-    let mixes = Mat::from_fn(kept, count, |axis, i| vectors[(i, axis)] / variances[axis].sqrt());
-    Ok(Linear::centred(
-        product(narrow(mixes.as_ref()).as_ref(), centred.as_ref()).as_ref(),
-        &mean,
-        0.0,
-    ))
+    let mix = |axis: usize, sample: usize| vectors[(sample, axis)] / variances[axis].sqrt();
+    Ok(narrow(Mat::from_fn(kept, gram.nrows(), mix).as_ref()))
 }

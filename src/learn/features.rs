@@ -1,6 +1,6 @@
 //! Running a network over the views of a data set, a few at a time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -8,8 +8,10 @@ use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
 use super::augment::augment;
-use crate::classify::Row;
+use crate::bilinear::Network;
+use crate::classify::{FeatureStore, Row};
 use crate::dataset::{Dataset, Sample};
+use crate::engine::Spread;
 use crate::frame::Subject;
 use crate::model::{AugmentSpec, InputSpec, check_labels};
 use crate::{Error, Progress, Result};
@@ -31,19 +33,12 @@ impl<'a> Examples<'a> {
     pub fn new(dataset: &'a Dataset) -> Result<Self> {
         let labels = dataset.labels();
         check_labels(&labels).map_err(|problem| Error::dataset(&dataset.path, problem))?;
-        let mut groups_of = HashMap::<_, HashSet<_>>::new();
-        for sample in &dataset.samples {
-            groups_of.entry(&sample.label).or_default().insert(&sample.group);
-        }
-        let mut numbers = HashMap::new();
-        let with_row = |(index, sample): (usize, &'a Sample)| {
-            // Holding out a class's only group would say nothing, so its samples stand alone.
-            let shared = sample.group.as_ref().filter(|_| groups_of[&sample.label].len() > 1);
-            let group = shared.map_or(index, |group| *numbers.entry(group).or_insert(index));
+        let with_row = |(sample, group): (&'a Sample, usize)| {
             let class = labels.partition_point(|label| *label < sample.label);
             (sample, Row { class, group, original: true })
         };
-        let mut samples: Vec<_> = dataset.samples.iter().enumerate().map(with_row).collect();
+        let mut samples: Vec<_> =
+            dataset.samples.iter().zip(dataset.groups()).map(with_row).collect();
         samples.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(1));
         Ok(Self { dataset, labels, samples })
     }
@@ -90,6 +85,26 @@ impl<'a> Examples<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Adds each output of `network`, for every view, to a store of its own. `stores` may be empty.
+    pub fn branches(
+        &self,
+        network: &Network,
+        views: (&AugmentSpec, &InputSpec),
+        stores: &mut Vec<FeatureStore>,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Row>> {
+        let shapes = network.engine.output_shapes().into_iter().skip(stores.len());
+        stores.extend(shapes.map(|shape| FeatureStore::new(shape.iter().product())));
+        let run = |inputs: &[&[f32]]| network.run_inputs(inputs, Spread::Serial);
+        let describe = |subject: &Subject| network.with_inputs(subject, Spread::Serial, run);
+        let (stage, mut rows) = (("computing features", progress), Vec::new());
+        self.each_view(usize::MAX, views, stage, describe, |row, outputs| {
+            rows.push(row);
+            stores.iter_mut().zip(outputs).try_for_each(|(store, values)| store.push(&values))
+        })?;
+        Ok(rows)
     }
 
     /// Refuses `rows` where a class is left with none.

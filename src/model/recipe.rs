@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
+use super::TrainSpec;
 use super::backbone::Architecture;
 use super::input::{InputSpec, first_broken};
 use crate::{Error, Result, files};
@@ -33,6 +34,8 @@ pub struct Recipe {
     pub head: HeadSpec,
     /// The extra views made of each training sample.
     pub augment: AugmentSpec,
+    /// How `fathom train` fine-tunes it.
+    pub train: TrainSpec,
 }
 
 /// Where a backbone comes from.
@@ -198,6 +201,7 @@ impl Recipe {
 
     pub(crate) fn check(&self) -> Result<(), String> {
         self.input.check()?;
+        self.train.check()?;
         let AugmentSpec { views, closest, roll_degrees, .. } = self.augment;
         first_broken(&[
             ((1..=64).contains(&views), "augment.views must be 1 to 64"),

@@ -89,6 +89,28 @@ impl Place {
         self.save_calibration(frame, &format!("{folder}/intrinsic.json"));
     }
 
+    /// `small.toml`, with `more` at its end: a very narrow VGG-M with random weights.
+    pub fn save_small_recipe(&self, more: &str) {
+        use rand::{RngExt, SeedableRng};
+        use safetensors::{Dtype, tensor::TensorView};
+
+        let mut random = rand::rngs::Xoshiro256PlusPlus::seed_from_u64(0);
+        let shapes = [[8, 3, 3, 3], [16, 8, 3, 3], [16, 16, 3, 3], [8, 16, 3, 3], [8, 8, 3, 3]];
+        let values = shapes.map(|shape| {
+            let limit = (6.0 / (9 * shape[1]) as f32).sqrt();
+            let count = shape.iter().product();
+            Vec::from_iter((0..count).map(|_| random.random_range(-limit..limit)))
+        });
+        let layers = (1..).zip(shapes).zip(&values).map(|((layer, shape), values)| {
+            let view = TensorView::new(Dtype::F32, shape.into(), bytemuck::cast_slice(values));
+            (format!("conv{layer}.weight"), view.unwrap())
+        });
+        self.write("small.safetensors", safetensors::serialize(layers, None).unwrap());
+        let backbone = "[backbone]\nweights = 'small.safetensors'\narchitecture = 'vgg-m'";
+        let input = "[input]\ntarget = 'object'\nwidth = 64\nheight = 64";
+        self.write("small.toml", format!("{backbone}\n{input}\n{more}"));
+    }
+
     /// Simulated crops with masks and calibration, in one sub-folder a label.
     pub fn save_examples(&self, folder: &str, kinds: &[Kind], views: u64, seed: u64) {
         let dataset = Dataset::simulated(kinds, views, seed);

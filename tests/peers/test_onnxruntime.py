@@ -125,3 +125,17 @@ def test_a_users_own_backbone(fathom, opset):
     Path("recipe.toml").write_text(f"{SMALL}[backbone]\nweights = 'net.onnx'\n{taps}")
     fathom("fit sim -o model.onnx --recipe recipe.toml")
     assert agrees(fathom, "model.onnx")["embedding"].shape == (1, 128)
+
+
+def test_a_fine_tuned_model(fathom):
+    try:
+        fathom("train sim -o model.onnx --device none", code=2)
+    except AssertionError:
+        pytest.skip("the command was built without the feature `train`")
+    Path("recipe.toml").write_text(
+        f"{SMALL}[branches]\nbilinear = ['stage2', 'stage3']\ncolor = []"
+    )
+    assert "streams of epoch" in fathom(
+        "train sim -o model.onnx --recipe recipe.toml --device cpu --epochs 2"
+    )
+    assert agrees(fathom, "model.onnx")["scores"].shape == (1, 6)

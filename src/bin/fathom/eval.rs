@@ -1,12 +1,13 @@
 //! `fathom eval`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fathom::Classifier;
-use fathom::dataset::Split;
-use fathom::learn::{self, Evaluation};
-use fathom::model::Target;
+use fathom::dataset::{Dataset, Split, Trial};
+use fathom::files::PendingFile;
+use fathom::learn::{self, Evaluation, Study, Variant};
+use fathom::model::{ModelFile, Target, is_built_in};
 use fathom::output::plain;
 
 use crate::Failure;
@@ -15,23 +16,98 @@ use crate::console::{Bar, print};
 
 /// Measure a model: overall and mean-class accuracy, and the confusion matrix
 #[derive(Args)]
-#[command(after_help = "Example:\n  fathom eval scene nyu2/ --json")]
+#[command(after_help = "Examples:
+  fathom eval scene nyu2/ --json
+  fathom eval rooms.onnx rooms/ --report rooms.html")]
 pub struct Eval {
     /// A built-in model, a model file, or a folder of example objects
     model: String,
     /// A data set; where it has a split, its test rows are used
     dataset: PathBuf,
+    /// Write one page with the figures, the branches compared, and the worst mistakes
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Also compare the model's branches, with heads fitted on the training rows
+    #[arg(long)]
+    branches: bool,
+    /// Save the embedding of every row, whatever its split, and list the rows in FILE.rows.csv
+    #[arg(long, value_name = "FILE.npy")]
+    features: Option<PathBuf>,
+    /// Save the whole of this branch, counted from 0, in place of the embedding
+    #[arg(long, value_name = "N", requires = "features")]
+    features_of: Option<usize>,
 }
 
 impl Eval {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let mut dataset = settings.dataset(&self.dataset)?.split(Split::Test)?;
-        dataset.samples.truncate(settings.frames.unwrap_or(usize::MAX));
-        let classifier =
-            Classifier::open(&self.model, Target::Object, &settings.classifier_options(), &Bar)?;
-        let result = learn::evaluate(&classifier, &dataset, &Bar)?;
-        Ok(print(if settings.json { serde_json::to_string(&result)? } else { table(&result) })?)
+        let (all, frames) =
+            (settings.dataset(&self.dataset)?, settings.frames.unwrap_or(usize::MAX));
+        let first = |mut dataset: Dataset| {
+            dataset.samples.truncate(frames);
+            dataset
+        };
+        self.report.as_deref().map(PendingFile::create).transpose()?;
+        let open =
+            || Classifier::open(&self.model, Target::Object, &settings.classifier_options(), &Bar);
+        if let Some(path) = &self.features {
+            let taught = !is_built_in(&self.model) && Path::new(&self.model).is_dir();
+            let name = if taught { open()?.model().name().into() } else { self.model.clone() };
+            let model = ModelFile::open(&name)?;
+            learn::save_features(&model, self.features_of, &first(all.clone()), path, &Bar)?;
+            // An embedding has nothing more to measure.
+            if !taught && model.metadata.labels.is_empty() && self.report.is_none() {
+                return Ok(());
+            }
+        }
+        let (test, classifier) = (first(all.split(Split::Test)?), open()?);
+        let result = learn::evaluate(&classifier, &test, &Bar)?;
+        let compare = || {
+            let model = ModelFile::open(classifier.model().name())?;
+            learn::study(model, &trial(&all, &test)?, &Bar)
+        };
+        let study = match (self.branches, &self.report) {
+            (true, _) => Some(compare()?),
+            (_, Some(_)) => compare().map_err(|e| log::warn!("no branches are compared: {e}")).ok(),
+            _ => None,
+        };
+        if let Some(path) = &self.report {
+            let page = learn::report(&self.model, &test, &result, study.as_ref())?;
+            fathom::files::write(path, page.as_bytes())?;
+        }
+        Ok(print(match (settings.json, study) {
+            (true, study) => serde_json::to_string(&Printed { result, study })?,
+            (false, None) => table(&result),
+            (false, Some(study)) => format!("{}\n\n{}", table(&result), branch_table(&study)),
+        })?)
     }
+}
+
+#[derive(serde::Serialize)]
+struct Printed {
+    #[serde(flatten)]
+    result: Evaluation,
+    #[serde(rename = "branches", skip_serializing_if = "Option::is_none")]
+    study: Option<Study>,
+}
+
+/// The training rows against `test`; or, where there are none, half of its groups against the rest.
+fn trial(all: &Dataset, test: &Dataset) -> fathom::Result<Trial> {
+    let train = all.filter(|sample| sample.split == Some(Split::Train));
+    let (train, test) =
+        if train.samples.is_empty() { test.hold_out(0.5, 0)? } else { (train, test.clone()) };
+    Ok(Trial { train, test })
+}
+
+fn branch_table(Study { variants, .. }: &Study) -> String {
+    let width = variants.iter().map(|variant| variant.name.len()).max().unwrap_or(0).max(20);
+    let both = |result: &Evaluation| {
+        format!("{:>9.1} / {:4.1}", 100.0 * result.accuracy, 100.0 * result.mean_class_accuracy)
+    };
+    let mut text = format!("{:width$}{:>16}{:>16}", "overall / mean-class", "with PCA", "without");
+    for Variant { name, with_pca, without_pca, .. } in variants {
+        text += &format!("\n{:width$}{}{}", plain(name), both(with_pca), both(without_pca));
+    }
+    text
 }
 
 fn table(result: &Evaluation) -> String {

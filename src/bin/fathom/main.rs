@@ -8,7 +8,9 @@ mod eval;
 mod fit;
 mod inspect;
 mod models;
+mod protocol;
 mod run;
+mod train;
 
 use std::process::ExitCode;
 
@@ -34,7 +36,9 @@ enum Command {
     Demo(demo::Demo),
     Run(run::Run),
     Fit(fit::Fit),
+    Train(train::Train),
     Eval(eval::Eval),
+    Protocol(protocol::Protocol),
     Import(models::Import),
     Export(models::Export),
     Inspect(inspect::Inspect),
@@ -51,7 +55,9 @@ impl Cli {
             Command::Demo(command) => command.execute(&settings),
             Command::Run(command) => command.execute(&settings),
             Command::Fit(command) => command.execute(&settings),
+            Command::Train(command) => command.execute(&settings),
             Command::Eval(command) => command.execute(&settings),
+            Command::Protocol(command) => command.execute(&settings),
             Command::Import(command) => command.execute(),
             Command::Export(command) => command.execute(&settings),
             Command::Inspect(command) => command.execute(&settings),

@@ -1,0 +1,71 @@
+//! A model's features for every sample, as a NumPy array with a CSV file that names its rows.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use crate::bilinear::{Network, branch_name};
+use crate::dataset::{Dataset, Pixels, Sample};
+use crate::engine::{EngineOptions, Spread};
+use crate::files::{self, PendingFile};
+use crate::model::{EMBEDDING, ModelFile};
+use crate::{Error, Progress, Result};
+
+/// Writes a row of f32 for each sample to `path`: the embedding, or the whole of one `branch`.
+/// A dead sample's row is zeros. The list of the rows goes beside it, ending in `.rows.csv`.
+pub fn save_features(
+    model: &ModelFile,
+    branch: Option<usize>,
+    dataset: &Dataset,
+    path: &Path,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let (name, metadata) = (&model.name, &model.metadata);
+    let (output, width) = match (branch, metadata.branches.len()) {
+        (_, 0) => return Err(Error::model(name, "it has no features to save, only scores")),
+        (None, _) => (EMBEDDING.into(), metadata.embedding_length()),
+        (Some(index), count) if index < count => {
+            (branch_name(index), metadata.branches[index].shape.iter().product())
+        }
+        (_, count) => return Err(Error::setting("branch", format!("give 0 to {}", count - 1))),
+    };
+    let mut file = PendingFile::create(path)?;
+    let options = EngineOptions { outputs: vec![output], ..Default::default() };
+    let network = Network::new(name, &model.onnx, &metadata.input, &options)?;
+    let describe = |sample| {
+        let run = |inputs: &[&[f32]]| Ok(network.run_inputs(inputs, Spread::Serial)?.concat());
+        let row = network.with_inputs(&dataset.load(sample)?.subject()?, Spread::Serial, run)?;
+        progress.step();
+        Ok(row.unwrap_or_else(|| vec![0.0; width]))
+    };
+    file.append(&header(dataset.samples.len(), width))?;
+    progress.begin("saving features", dataset.samples.len());
+    for batch in dataset.samples.chunks(8 * rayon::current_num_threads()) {
+        let rows = batch.par_iter().map(describe).collect::<Result<Vec<_>>>()?;
+        file.append(bytemuck::cast_slice(&rows.concat()))?;
+    }
+    let list = path.with_extension("rows.csv");
+    files::write(&list, &listing(&dataset.samples).map_err(|error| Error::input(&list, error))?)?;
+    file.finish(&[])
+}
+
+/// Version 1.0 of the format, padded to 128 bytes.
+fn header(rows: usize, columns: usize) -> Vec<u8> {
+    let fields =
+        format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns})}}");
+    [b"\x93NUMPY\x01\x00\x76\x00", format!("{fields:117}\n").as_bytes()].concat()
+}
+
+fn listing(samples: &[Sample]) -> csv::Result<Vec<u8>> {
+    let mut list = csv::Writer::from_writer(Vec::new());
+    list.write_record(["color", "label", "split", "group"])?;
+    for Sample { pixels, label, split, group } in samples {
+        let color = match pixels {
+            Pixels::Files(files) => files.color.display().to_string(),
+            Pixels::Memory(view) => view.frame.name.clone().unwrap_or_default(),
+        };
+        let split = split.map_or(String::new(), |split| format!("{split:?}").to_lowercase());
+        list.write_record([&color, label, &split, group.as_deref().unwrap_or_default()])?;
+    }
+    list.into_inner().map_err(|error| error.into_error().into())
+}
