@@ -59,6 +59,14 @@ pub enum Error {
     #[error("model {name}: {cause}")]
     Engine { name: String, cause: crate::engine::EngineError },
 
+    /// A live camera cannot be used, and waiting will not help.
+    #[error("{problem}")]
+    Camera { problem: String },
+
+    /// The operating system refused something other than a file.
+    #[error("cannot {action}: {cause}")]
+    System { action: &'static str, cause: std::io::Error },
+
     /// A head cannot be fitted to the samples given.
     #[error("cannot fit a head: {problem}")]
     Fit { problem: String },
@@ -72,6 +80,10 @@ impl Error {
     /// For `map_err`: an I/O failure while doing `action` to `path`.
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { action, path: path.into(), cause }
+    }
+
+    pub(crate) fn system(action: &'static str) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::System { action, cause }
     }
 
     pub(crate) fn input(path: &Path, problem: impl Display) -> Self {

@@ -1,13 +1,17 @@
 //! Typed colour and depth images, and the calibration that turns them into metres.
 
+mod align;
 mod calibration;
 mod foreground;
 mod image;
+mod lens;
 mod subject;
 
+pub use align::{Aligner, Rig};
 pub use calibration::{Calibration, Camera, DepthScale, Intrinsics};
 pub(crate) use foreground::median_depth;
 pub use image::{ColorImage, DepthImage, Image, MAX_SIDE, Mask, Rect, Rgb};
+pub use lens::{Distortion, Lens};
 pub use subject::Subject;
 
 use crate::{Error, Result};
@@ -23,6 +27,8 @@ pub struct Frame {
     pub name: Option<String>,
     /// The capture time in nanoseconds.
     pub stamp_ns: u64,
+    /// When a live source had it. Latency is counted from here.
+    pub received: Option<std::time::Instant>,
 }
 
 impl Frame {
@@ -38,7 +44,7 @@ impl Frame {
             );
             return Err(Error::Frame { problem });
         }
-        Ok(Self { color, depth, calibration, name: None, stamp_ns: 0 })
+        Ok(Self { color, depth, calibration, name: None, stamp_ns: 0, received: None })
     }
 
     /// The colour image.
@@ -66,7 +72,7 @@ impl Frame {
             intrinsics.cx -= rect.x0 as f32;
             intrinsics.cy -= rect.y0 as f32;
         }
-        Ok(Self { color, depth, calibration, name: self.name.clone(), stamp_ns: self.stamp_ns })
+        Ok(Self { color, depth, calibration, name: self.name.clone(), ..*self })
     }
 
     /// The full calibration, or an error saying that `work` needs it and which flags give it.

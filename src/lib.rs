@@ -5,7 +5,7 @@
 //! ```
 //! use fathom::{Classifier, Objects, Pipeline, source};
 //!
-//! let frames = source::open("sim", Default::default())?;
+//! let frames = source::open("sim", &Default::default())?;
 //! let pipeline = Pipeline::new(Some(Classifier::scenes("scene")?), Objects::Find)?;
 //! for result in pipeline.run(frames).take(2) {
 //!     let result = result?;
@@ -40,6 +40,7 @@ mod progress;
 pub mod runtime;
 mod simd;
 pub mod source;
+mod wire;
 
 pub use error::{Error, Result};
 pub use frame::Frame;

@@ -1,36 +1,82 @@
 //! Where frames come from.
 
+pub mod camera;
 mod decode;
 mod files;
 mod images;
+mod live;
+mod paced;
 mod pairing;
+mod raw;
+mod replay;
 pub mod sim;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub use files::FrameFiles;
 pub use images::Images;
+pub(crate) use live::lock;
+pub use live::{State, Stop, Vitals};
+pub use paced::Paced;
 pub(crate) use pairing::find_frames;
+pub use raw::{Geometry, RawFrame};
+pub use replay::Replay;
+pub(crate) use replay::UNITS_TOPIC;
 
 use crate::frame::{Calibration, Frame};
 use crate::{Error, Result};
+use camera::{CameraSettings, RealSense};
 
 /// A stream of frames. Implement it to bring your own camera.
 pub trait Source: Send {
     /// The next frame, or `None` at the end.
     fn next_frame(&mut self) -> Result<Option<Frame>>;
+
+    /// The state and counts of a live source: one that does not wait for its reader.
+    fn vitals(&self) -> Option<Arc<Vitals>> {
+        None
+    }
 }
 
-/// Opens `sim`, `sim:SEED`, a folder of colour and depth images, or one colour image. What
-/// `calibration` gives takes the place of what the source says.
-pub fn open(name: &str, calibration: Calibration) -> Result<Box<dyn Source>> {
-    match name.split_once(':').unwrap_or((name, "0")) {
-        ("sim", seed) => {
-            let bad = |_| Error::setting("source", format!("the seed in {name} is not a number"));
-            Ok(Box::new(Simulated { sim: sim::Sim::new(seed.parse().map_err(bad)?), next: 0 }))
+/// How to open a source.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SourceOptions {
+    /// Takes the place of what the source says.
+    pub calibration: Calibration,
+    /// Whether to play a recording, images or `sim` at the pace of a camera.
+    pub realtime: bool,
+    /// How to run a live camera.
+    pub camera: CameraSettings,
+    /// Ends a live source that is waiting for a frame.
+    pub stop: Stop,
+}
+
+/// Opens `realsense[:SERIAL]`, `sim[:SEED]`, a recording, a folder of colour and depth images, or
+/// one colour image.
+pub fn open(name: &str, options: &SourceOptions) -> Result<Box<dyn Source>> {
+    let SourceOptions { calibration, realtime, camera, stop } = options;
+    let (path, (scheme, rest)) = (Path::new(name), name.split_once(':').unwrap_or((name, "")));
+    let source: Box<dyn Source> = match scheme {
+        "realsense" => {
+            return Ok(Box::new(RealSense::open(rest, camera, *calibration, stop.clone())?));
         }
-        _ => Ok(Box::new(Images::open(Path::new(name), calibration)?)),
-    }
+        _ if !camera.faults.is_empty() => {
+            return Err(Error::setting(
+                "fault",
+                "faults need a camera; try the source realsense:sim",
+            ));
+        }
+        "sim" => {
+            let bad = |_| Error::setting("source", format!("the seed in {name} is not a number"));
+            let seed = if rest.is_empty() { 0 } else { rest.parse().map_err(bad)? };
+            Box::new(Simulated { sim: sim::Sim::new(seed), next: 0 })
+        }
+        _ if Replay::is_recording(path) => Box::new(Replay::open(path, *calibration)?),
+        _ => Box::new(Images::open(path, *calibration)?),
+    };
+    Ok(if *realtime { Box::new(Paced::new(source, stop.clone())?) } else { source })
 }
 
 /// An endless simulated view.

@@ -1,11 +1,12 @@
 //! Timing a model on frames in memory.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::Serialize;
 
 use crate::engine::{Precision, Spread};
 use crate::frame::{Frame, Subject};
+use crate::runtime::Latency;
 use crate::source::sim::{Kind, Sim};
 use crate::{Error, Model, Prediction, Result};
 
@@ -50,12 +51,13 @@ pub fn bench(model: &Model, frames: &[Frame], count: usize) -> Result<Timing> {
             "there is no frame with live colour and depth to time",
         ));
     }
-    let (network, whole) = (&mut network[WARM_UP..], &mut whole[WARM_UP..]);
+    let frames = whole.len() - WARM_UP;
+    let [network, whole] = [network, whole].map(|mut times| Latency::of(times.split_off(WARM_UP)));
     Ok(Timing {
-        network_ms: quantile_ms(network, 0.5),
-        frame_ms: quantile_ms(whole, 0.5),
-        frame_p99_ms: quantile_ms(whole, 0.99),
-        frames: whole.len(),
+        network_ms: network.p50,
+        frame_ms: whole.p50,
+        frame_p99_ms: whole.p99,
+        frames,
         threads: rayon::current_num_threads(),
         precision: model.precision(),
     })
@@ -70,12 +72,7 @@ pub fn profile(model: &Model, frames: &[Frame], count: usize) -> Result<Vec<(Str
         }
     }
     let mut medians: Vec<_> =
-        times.into_iter().map(|(step, mut t)| (step, quantile_ms(&mut t, 0.5))).collect();
+        times.into_iter().map(|(step, times)| (step, Latency::of(times).p50)).collect();
     medians.sort_by(|a, b| b.1.total_cmp(&a.1));
     Ok(medians)
-}
-
-fn quantile_ms(times: &mut [Duration], share: f64) -> f64 {
-    let rank = (times.len() as f64 * share) as usize;
-    times.select_nth_unstable(rank).1.as_micros() as f64 / 1e3
 }

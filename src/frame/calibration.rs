@@ -3,11 +3,12 @@
 use std::str::FromStr;
 
 use glam::{Vec2, Vec3};
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
 /// A pinhole camera, in pixels. Pixel centres are at whole coordinates.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Intrinsics {
     /// Horizontal focal length.
@@ -58,7 +59,7 @@ impl FromStr for Intrinsics {
 }
 
 /// How many depth units make a metre: 1,000 for millimetres.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DepthScale(f32);
 
 impl DepthScale {
@@ -72,6 +73,12 @@ impl DepthScale {
         }
         let problem = format!("{units_per_metre} is not units a metre (millimetres are 1000)");
         Err(Error::setting("depth scale", problem))
+    }
+
+    /// From the length of one unit, as librealsense states it.
+    pub fn from_metres_per_unit(metres: f32) -> Result<Self> {
+        // 0.001 is not exact in 32 bits, and its inverse should still be 1000.
+        Self::new((100.0 / metres).round() / 100.0)
     }
 
     /// Depth units in a metre.

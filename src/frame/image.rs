@@ -114,6 +114,13 @@ impl<P: Copy> Image<P> {
     }
 }
 
+impl DepthImage {
+    /// Marks as missing the greatest value, which cameras and data sets use for "too far".
+    pub(crate) fn clear_saturated(&mut self) {
+        self.pixels.iter_mut().for_each(|z| *z = if *z == u16::MAX { 0 } else { *z });
+    }
+}
+
 impl Mask {
     /// For each row, the columns from its first marked pixel to its last.
     pub(crate) fn spans(&self) -> impl Iterator<Item = Option<Range<usize>>> {

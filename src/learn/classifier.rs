@@ -48,7 +48,7 @@ impl Classifier {
         options: &ClassifierOptions,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        if is_built_in(name) || !Path::new(name).is_dir() {
+        if name != "sim" && (is_built_in(name) || !Path::new(name).is_dir()) {
             return Self::new(Model::load(name, &options.model)?);
         }
         let dataset = Dataset { fallback: options.calibration, ..Dataset::open(Path::new(name))? };

@@ -1,5 +1,7 @@
 //! A result as one line of JSON.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use crate::Prediction;
@@ -20,6 +22,7 @@ struct Line<'a> {
 struct Label<'a> {
     label: Option<&'a str>,
     confidence: f32,
+    label_age_ms: u64,
 }
 
 #[derive(Serialize)]
@@ -27,7 +30,6 @@ struct ObjectEntry<'a> {
     id: u64,
     #[serde(flatten)]
     label: Label<'a>,
-    label_age_ms: u64,
     #[serde(rename = "box")]
     rect: Rect,
     position_m: [f32; 3],
@@ -42,21 +44,24 @@ pub fn json_line(result: &Recognition) -> String {
         name: result.frame.name.as_deref(),
         stamp_ns: result.frame.stamp_ns,
         latency_ms: (result.latency.as_secs_f32() * 1e5).round() / 100.0,
-        scene: result.scene.as_ref().map(label),
+        scene: result.scene.as_ref().map(|scene| label(&scene.prediction, scene.label_age)),
         objects: result.objects.iter().map(entry).collect(),
     };
     serde_json::to_string(&line).expect("a line is plain data")
 }
 
-fn label(prediction: &Prediction) -> Label<'_> {
-    Label { label: prediction.label.as_deref(), confidence: rounded(prediction.confidence) }
+fn label(prediction: &Prediction, age: Duration) -> Label<'_> {
+    Label {
+        label: prediction.label.as_deref(),
+        confidence: rounded(prediction.confidence),
+        label_age_ms: age.as_millis() as u64,
+    }
 }
 
 fn entry(object: &Object) -> ObjectEntry<'_> {
     ObjectEntry {
         id: object.id,
-        label: label(&object.prediction),
-        label_age_ms: object.label_age.as_millis() as u64,
+        label: label(&object.prediction, object.label_age),
         rect: object.found.rect,
         position_m: object.found.position_m.map(rounded),
         orientation: object.found.orientation.map(rounded),

@@ -43,7 +43,11 @@ pub fn annotated_png(result: &Recognition) -> Vec<u8> {
         canvas.write(&format!("{distance:.2} m"), Point::new(above.x, rect.y1 as i32), color);
     }
     if let Some(scene) = &result.scene {
-        canvas.write(&format!("scene: {}", caption(scene)), Point::new(4, 4), Rgb888::WHITE);
+        canvas.write(
+            &format!("scene: {}", caption(&scene.prediction)),
+            Point::new(4, 4),
+            Rgb888::WHITE,
+        );
     }
     let (mut png, Size { width, height }) = (Vec::new(), canvas.size());
     let pixels = bytemuck::cast_slice(canvas.0.pixels());

@@ -22,7 +22,9 @@ pub(super) fn caption(prediction: &Prediction) -> String {
 pub fn readable(result: &Recognition) -> String {
     let mut text = format!("frame {}", result.index);
     text.extend(result.frame.name.iter().map(|name| format!("  {}", plain(name))));
-    text.extend(result.scene.iter().map(|scene| format!("  scene: {}", caption(scene))));
+    text.extend(
+        result.scene.iter().map(|scene| format!("  scene: {}", caption(&scene.prediction))),
+    );
     let _ = write!(text, "  ({:.1} ms)", result.latency.as_secs_f64() * 1e3);
     for object in &result.objects {
         let [x, y, z] = object.found.position_m;

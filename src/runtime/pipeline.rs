@@ -5,13 +5,25 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
-use super::{Object, Recognition};
+use super::glance::Glance;
+use super::matching::{Few, Look};
+use super::opinion::Opinion;
+use super::tracker::{Track, Tracker};
+use super::{Health, Object, Recognition, Scene};
+use crate::Result;
 use crate::engine::Spread;
 use crate::frame::{Frame, Subject};
-use crate::geometry::{Finder, FinderSettings, Found, MAX_OBJECTS};
+use crate::geometry::{Finder, FinderSettings, Found};
 use crate::learn::Classifier;
 use crate::source::Source;
-use crate::{Prediction, Result};
+
+const SCENE_EVERY: Duration = Duration::from_millis(500);
+const OBJECT_EVERY: Duration = Duration::from_secs(1);
+/// An object gets its first few votes sooner.
+const YOUNG_OBJECT_EVERY: Duration = Duration::from_millis(200);
+const YOUNG_VOTES: usize = 3;
+/// An object whose look has changed by this much is classified at once.
+const CHANGED: f32 = 0.6;
 
 /// What a pipeline does about objects.
 #[derive(Clone)]
@@ -24,18 +36,49 @@ pub enum Objects {
     Name(Classifier),
 }
 
-/// Recognises the scene and the objects in frames.
+/// Recognises the scene and the objects in a stream of frames.
+///
+/// Objects keep their ids, and labels are smoothed and refreshed now and then. Every decision goes
+/// by the frames and their stamps, never by the clock, so a replay always gives the same results.
 pub struct Pipeline {
     scene: Option<Classifier>,
     objects: Objects,
     finder: Finder,
+    tracking: bool,
+    memory: Memory,
     next_index: u64,
+}
+
+/// What is carried from one frame to the next.
+#[derive(Default)]
+struct Memory {
+    glance: Option<Glance>,
+    scene: Opinion,
+    tracker: Tracker,
+}
+
+/// The frame in hand.
+struct Moment {
+    frame: Arc<Frame>,
+    index: u64,
+    /// Whether it carries straight on from the last.
+    continuous: bool,
+    /// Whether it may be dead.
+    faint: bool,
 }
 
 impl Pipeline {
     /// A pipeline with default settings.
     pub fn new(scene: Option<Classifier>, objects: Objects) -> Result<Self> {
-        Ok(Self { scene, objects, finder: Finder::new(FinderSettings::default())?, next_index: 0 })
+        let finder = Finder::new(FinderSettings::default())?;
+        Ok(Self {
+            scene,
+            objects,
+            finder,
+            tracking: true,
+            memory: Memory::default(),
+            next_index: 0,
+        })
     }
 
     /// Sets the working range and the up direction.
@@ -43,53 +86,153 @@ impl Pipeline {
         Ok(Self { finder: Finder::new(settings)?, ..self })
     }
 
+    /// With `false`, each frame is answered alone, in full.
+    pub fn with_tracking(self, tracking: bool) -> Self {
+        Self { tracking, ..self }
+    }
+
     /// The result for each frame of `source`, until it ends.
     pub fn run(self, source: Box<dyn Source>) -> Results {
-        Results { pipeline: self, source }
+        Results { pipeline: self, health: Health::new(source.vitals()), source }
     }
 
     /// The result for the next frame.
     pub fn recognise(&mut self, frame: impl Into<Arc<Frame>>) -> Result<Recognition> {
-        let (start, frame) = (Instant::now(), frame.into());
-        let Self { scene, objects, finder, .. } = self;
-        let (scene, objects) = rayon::join(
-            || scene.as_ref().map(|scene| scene.classify(&frame.as_ref().into(), Spread::Pool)),
-            || find_and_name(finder, objects, &frame),
-        );
-        let (scene, objects, index) = (scene.transpose()?, objects?, self.next_index);
-        self.next_index += 1;
-        Ok(Recognition { index, frame, latency: start.elapsed(), scene, objects })
+        let frame: Arc<Frame> = frame.into();
+        let start = frame.received.unwrap_or_else(Instant::now);
+        let Self { scene, objects, finder, memory, .. } = self;
+        if !self.tracking {
+            *memory = Memory::default();
+        }
+        let glance = Glance::at(&frame);
+        let continuous = memory.glance.as_ref().is_some_and(|last| glance.follows(last));
+        let now = Moment { frame, index: self.next_index, continuous, faint: glance.faint };
+        memory.glance = None;
+
+        let Memory { scene: opinion, tracker, .. } = memory;
+        let mut name_scene =
+            || scene.as_ref().map(|scene| name_scene(scene, opinion, &now)).transpose();
+        let mut follow_objects = || follow_objects(objects, finder, tracker, &now);
+        let (scene, objects) = if continuous {
+            (name_scene(), follow_objects())
+        } else {
+            rayon::join(name_scene, follow_objects)
+        };
+        let (scene, objects) = (scene?, objects?);
+
+        (memory.glance, self.next_index) = (Some(glance), now.index + 1);
+        Ok(Recognition {
+            index: now.index,
+            frame: now.frame,
+            latency: start.elapsed(),
+            scene,
+            objects,
+        })
     }
 }
 
-fn find_and_name(
-    finder: &mut Finder,
-    objects: &Objects,
-    frame: &Frame,
-) -> Result<heapless::Vec<Object, MAX_OBJECTS>> {
-    if let Objects::Ignore = objects {
-        return Ok(heapless::Vec::new());
+fn name_scene(classifier: &Classifier, opinion: &mut Opinion, now: &Moment) -> Result<Scene> {
+    let stamp_ns = now.frame.stamp_ns;
+    if !now.continuous {
+        *opinion = Opinion::default();
+        opinion.add(classifier.classify(&now.frame.as_ref().into(), Spread::Pool)?, stamp_ns);
     }
+    opinion.collect(now.index);
+    if opinion.is_due(stamp_ns, SCENE_EVERY) {
+        let (classifier, frame) = (classifier.clone(), now.frame.clone());
+        opinion.refresh(now.index, stamp_ns, move || {
+            classifier.classify(&frame.as_ref().into(), Spread::Serial)
+        });
+    }
+    let (prediction, label_age) = opinion.current(stamp_ns);
+    Ok(Scene { prediction, label_age })
+}
+
+fn follow_objects(
+    objects: &Objects,
+    finder: &mut Finder,
+    tracker: &mut Tracker,
+    now: &Moment,
+) -> Result<Few<Object>> {
+    if let Objects::Ignore = objects {
+        return Ok(Few::new());
+    }
+    let (frame, stamp_ns) = (&now.frame, now.frame.stamp_ns);
     let found = finder
         .find(frame.depth(), &frame.camera("finding objects (which --objects none leaves out)")?);
-    let spread =
-        if found.len() < rayon::current_num_threads() { Spread::Pool } else { Spread::Serial };
-    let name = |found: &Found| match objects {
-        Objects::Name(names) => {
-            names.classify(&Subject::new(frame, found.rect, Some(&found.mask))?, spread)
-        }
-        _ => Ok(Prediction::default()),
+    let looks: Few<_> = found.iter().map(|found| Look::of(found, frame)).collect();
+    let tracks = tracker.update(&looks, stamp_ns, now.continuous);
+    if let Objects::Name(classifier) = objects {
+        name_objects(classifier, &found, tracks, now)?;
+    }
+    let object = |(found, track): (Found, &mut Track)| {
+        let (prediction, label_age) = track.opinion.current(stamp_ns);
+        Object { id: track.id, prediction, label_age, found }
     };
-    let predictions: Vec<_> = found.par_iter().map(name).collect::<Result<_>>()?;
-    let object =
-        |(id, (found, prediction))| Object { id, prediction, label_age: Duration::ZERO, found };
-    Ok((0..).zip(found.into_iter().zip(predictions)).map(object).collect())
+    Ok(found.into_iter().zip(tracks).map(object).collect())
+}
+
+/// Classifies at once what is new or changed, and starts a refresh of one steady object.
+fn name_objects(
+    classifier: &Classifier,
+    found: &[Found],
+    tracks: &mut [Track],
+    now: &Moment,
+) -> Result<()> {
+    let stamp_ns = now.frame.stamp_ns;
+    let classify = |classifier: &Classifier, frame: &Frame, found: &Found, spread| {
+        classifier.classify(&Subject::new(frame, found.rect, Some(&found.mask))?, spread)
+    };
+    let is_steady = |track: &Track| {
+        now.continuous
+            && track.followed
+            && track.opinion.votes() > 0
+            && track.look.unlikeness(&track.classified_as) < CHANGED
+    };
+    let (mut steady, mut urgent): (Few<_>, Few<_>) =
+        found.iter().zip(tracks).partition(|(_, track)| is_steady(track));
+
+    let spread =
+        if urgent.len() < rayon::current_num_threads() { Spread::Pool } else { Spread::Serial };
+    urgent.par_iter_mut().try_for_each(|(found, track)| {
+        if now.faint {
+            track.opinion = Opinion::default();
+        }
+        track.classified_as = track.look;
+        classify(classifier, &now.frame, found, spread)
+            .map(|prediction| track.opinion.add(prediction, stamp_ns))
+    })?;
+
+    steady.iter_mut().for_each(|(_, track)| track.opinion.collect(now.index));
+    let is_due = |opinion: &Opinion| {
+        opinion.is_due(
+            stamp_ns,
+            if opinion.votes() < YOUNG_VOTES { YOUNG_OBJECT_EVERY } else { OBJECT_EVERY },
+        )
+    };
+    let due = steady.into_iter().filter(|(_, track)| is_due(&track.opinion));
+    if let Some((found, track)) = due.max_by_key(|(_, track)| track.opinion.current(stamp_ns).1) {
+        let (classifier, frame, found) = (classifier.clone(), now.frame.clone(), found.clone());
+        track.classified_as = track.look;
+        track.opinion.refresh(now.index, stamp_ns, move || {
+            classify(&classifier, &frame, &found, Spread::Serial)
+        });
+    }
+    Ok(())
 }
 
 /// The iterator that [`Pipeline::run`] gives.
 pub struct Results {
     pipeline: Pipeline,
     source: Box<dyn Source>,
+    health: Health,
+}
+
+impl Results {
+    /// A handle on how the run is going, for any thread.
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
 }
 
 impl Iterator for Results {
@@ -97,6 +240,13 @@ impl Iterator for Results {
 
     fn next(&mut self) -> Option<Self::Item> {
         let frame = self.source.next_frame().transpose()?;
-        Some(frame.and_then(|frame| self.pipeline.recognise(frame)))
+        let result = frame.and_then(|frame| self.pipeline.recognise(frame));
+        Some(result.inspect(|result| self.health.count(result.latency)))
+    }
+}
+
+impl Drop for Results {
+    fn drop(&mut self) {
+        self.health.end();
     }
 }

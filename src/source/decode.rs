@@ -1,4 +1,4 @@
-//! Image files as colour, depth and masks.
+//! The bytes of image files as colour, depth and masks. `path` names them in messages.
 
 use std::io::Cursor;
 use std::path::Path;
@@ -14,8 +14,8 @@ const MAX_IMAGE_BYTES: u64 = 512 << 20;
 pub(super) const EXTENSIONS: [&str; 9] =
     ["png", "jpg", "jpeg", "ppm", "pgm", "pnm", "tif", "tiff", "bmp"];
 
-pub(super) fn color(path: &Path) -> Result<ColorImage> {
-    let image = decode(path)?.into_rgb8();
+pub(super) fn color(path: &Path, bytes: &[u8]) -> Result<ColorImage> {
+    let image = decode(path, bytes)?.into_rgb8();
     let (width, height) = (image.width() as usize, image.height() as usize);
     let mut bytes = image.into_raw();
     bytes.shrink_to_fit();
@@ -23,8 +23,8 @@ pub(super) fn color(path: &Path) -> Result<ColorImage> {
 }
 
 /// A depth image, and its unit where the format fixes one.
-pub(super) fn depth(path: &Path) -> Result<(DepthImage, Option<DepthScale>)> {
-    let image = decode(path)?;
+pub(super) fn depth(path: &Path, bytes: &[u8]) -> Result<(DepthImage, Option<DepthScale>)> {
+    let image = decode(path, bytes)?;
     let size = (image.width() as usize, image.height() as usize);
     let mut depths = match image {
         DynamicImage::ImageLuma16(grey) => grey.into_raw(),
@@ -42,8 +42,9 @@ pub(super) fn depth(path: &Path) -> Result<(DepthImage, Option<DepthScale>)> {
     };
     let pgm = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pgm"));
     let scale = (pgm && from_kinect_disparity(&mut depths)).then_some(DepthScale::MILLIMETRES);
-    depths.iter_mut().for_each(|z| *z = if *z == u16::MAX { 0 } else { *z });
-    Ok((sized(path, size, depths)?, scale))
+    let mut depth = sized(path, size, depths)?;
+    depth.clear_saturated();
+    Ok((depth, scale))
 }
 
 /// Raw NYU depth is the Kinect's 11-bit disparity, stored little-endian against PGM's rule. Turns
@@ -60,8 +61,8 @@ fn from_kinect_disparity(values: &mut [u16]) -> bool {
     is_disparity
 }
 
-pub(super) fn mask(path: &Path) -> Result<Mask> {
-    let image = decode(path)?.into_rgba16();
+pub(super) fn mask(path: &Path, bytes: &[u8]) -> Result<Mask> {
+    let image = decode(path, bytes)?.into_rgba16();
     let inside = image.pixels().map(|p| p[3] != 0 && p.0[..3] != [0; 3]).collect();
     sized(path, (image.width() as usize, image.height() as usize), inside)
 }
@@ -74,8 +75,11 @@ fn sized<P: Copy>(
     Image::new(width, height, pixels).map_err(|error| Error::input(path, error))
 }
 
-fn decode(path: &Path) -> Result<DynamicImage> {
-    let bytes = files::read(path, MAX_IMAGE_BYTES)?;
+pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
+    files::read(path, MAX_IMAGE_BYTES)
+}
+
+fn decode(path: &Path, bytes: &[u8]) -> Result<DynamicImage> {
     let damaged = |cause: &dyn std::fmt::Display| {
         let remedy = "copy or save it again";
         Error::input(path, format!("the image is cut short or damaged ({cause}); {remedy}"))
@@ -88,7 +92,7 @@ fn decode(path: &Path) -> Result<DynamicImage> {
     {
         return Err(damaged(&"it has no end marker"));
     }
-    let reader = ImageReader::new(Cursor::new(&bytes)).with_guessed_format();
+    let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format();
     let mut reader = reader.map_err(Error::io("read", path))?;
     let mut limits = Limits::default();
     limits.max_image_width = Some(MAX_SIDE as u32);

@@ -25,8 +25,10 @@ pub struct FrameFiles {
 impl FrameFiles {
     /// Reads the frame. What `calibration` gives takes the place of what the files say.
     pub fn read(&self, calibration: Calibration) -> Result<Frame> {
-        let (color, depth) =
-            rayon::join(|| decode::color(&self.color), || decode::depth(&self.depth));
+        let (color, depth) = rayon::join(
+            || decode::color(&self.color, &decode::read(&self.color)?),
+            || decode::depth(&self.depth, &decode::read(&self.depth)?),
+        );
         let (color, (mut depth, depth_scale)) = (color?, depth?);
         if self.sun_folder().is_some() {
             depth.pixels_mut().iter_mut().for_each(|z| *z = z.rotate_right(3));
@@ -46,7 +48,7 @@ impl FrameFiles {
     /// Reads the mask of `frame`, if it has one.
     pub fn read_mask(&self, frame: &Frame) -> Result<Option<Mask>> {
         let Some(path) = &self.mask else { return Ok(None) };
-        let mask = decode::mask(path)?;
+        let mask = decode::mask(path, &decode::read(path)?)?;
         if mask.bounds() != frame.bounds() {
             return Err(Error::input(path, format!("not the size of {}", self.color.display())));
         }

@@ -27,7 +27,7 @@ fn each_head_learns_simulated_objects_and_gives_the_same_labels_in_run_and_eval(
         "base = 'scene'\n[input]\nwidth = 64\nheight = 64\n[augment]\nviews = 2",
     );
     place.run("fit set -o model.onnx --recipe recipe.toml");
-    let lines = place.json("run set/test/can --scene model.onnx --objects none");
+    let lines = place.json("run set/test/can --scene model.onnx --objects none --no-track");
     let result = &place.json("eval model.onnx set")[0];
     let names = result["labels"].as_array().unwrap();
     let row = &result["confusion"][names.iter().position(|name| name == "can").unwrap()];

@@ -10,7 +10,7 @@ use rand_distr::StandardNormal;
 use rayon::prelude::*;
 use serde_json::json;
 
-use crate::support::{Place, rect, with_real_data};
+use crate::support::{Place, labels, rect, with_real_data};
 
 const CATEGORIES: [&str; 5] = ["bowl", "cap", "cereal_box", "coffee_mug", "soda_can"];
 
@@ -125,4 +125,49 @@ fn the_object_recipe_learns_hand_shapes() {
     let (default, exact) = (accuracy(""), accuracy("--precision f32"));
     println!("{default:.3} by default, {exact:.3} in f32");
     assert!(default >= 0.95 && default >= exact - 0.005);
+}
+
+#[test]
+fn objects_keep_their_ids_and_labels_on_a_walk_around_the_table() {
+    let Some(place) = with_real_data() else { return };
+    let lines = place.json("run data/tabletop-video --objects data/washington-five --scene none");
+    let mut named = std::collections::BTreeSet::new();
+    for line in &lines {
+        let ids =
+            line["objects"].as_array().unwrap().iter().map(|object| object["id"].as_u64().unwrap());
+        named.extend(labels(line).into_iter().zip(ids));
+        assert!(labels(line).len() >= 4);
+    }
+    let names: Vec<_> = named.iter().map(|(label, _)| label.unwrap_or("unknown")).collect();
+    assert_eq!(names, ["bowl", "bowl", "cap", "coffee_mug", "soda_can"], "{named:?}");
+}
+
+#[test]
+fn librealsenses_recordings_give_every_frame_aligned_and_cut_ones_give_those_before_the_cut() {
+    let Some(place) = with_real_data() else { return };
+    assert_eq!(place.json("run data/recordings/d435.bag --scene none").len(), 1);
+    for extension in ["bag", "db3"] {
+        let whole = format!("data/recordings/plate.{extension}");
+        let frames = crate::recordings::frames(&place.path(&whole));
+        assert_eq!(frames.len(), 10);
+        for frame in &frames {
+            // Red is 0.8 m away and the rest 1.5 m, but for the plate's rim and its shadow.
+            let pixels = frame.color().pixels().iter().zip(frame.depth().pixels());
+            let wrong = pixels
+                .filter(|&(color, &z)| z != 0 && z != if color.r == 200 { 800 } else { 1500 });
+            assert!(wrong.count() < 1000 && frame.depth().pixels().contains(&800));
+        }
+        let (bytes, mut counts) = (place.read(&whole), Vec::new());
+        for share in [0.55, 0.7, 0.85] {
+            let cut = format!("cut.{extension}");
+            place.write(&cut, &bytes[..(bytes.len() as f64 * share) as usize]);
+            let before = crate::recordings::frames(&place.path(&cut));
+            assert!(
+                frames.starts_with(&before)
+                    && place.run(&format!("run {cut} --scene none")).1.contains("cut short")
+            );
+            counts.push(before.len());
+        }
+        assert!(counts.is_sorted() && (1..10).contains(&counts[0]), "{counts:?}");
+    }
 }

@@ -1,13 +1,10 @@
 //! `demo`, `run` and `bench` on simulated frames.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-
 use fathom::Frame;
 use fathom::frame::{ColorImage, DepthImage};
 use fathom::source::sim::Sim;
 
-use crate::support::{Place, labels, rect, table};
+use crate::support::{Place, labels, rect, start, table};
 
 #[test]
 fn the_demo_names_every_simulated_object_and_saves_a_picture() {
@@ -94,7 +91,10 @@ fn dead_input_gets_no_label() {
     for (color, depth) in [(black, live.depth().clone()), (live.color().clone(), unmeasured)] {
         place.save_scene("dead", &Frame::new(color, depth, live.calibration).unwrap());
         let scene = &place.json("run dead")[0]["scene"];
-        assert_eq!(*scene, serde_json::json!({"label": null, "confidence": 0.0}));
+        assert_eq!(
+            *scene,
+            serde_json::json!({"label": null, "confidence": 0.0, "label_age_ms": 0})
+        );
     }
 }
 
@@ -138,9 +138,9 @@ fn a_wrong_call_exits_with_2() {
 #[test]
 fn a_closed_pipe_ends_the_run_quietly() {
     let place = Place::new();
-    let mut command = place.command("run sim --scene none --json");
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    assert!(BufReader::new(child.stdout.take().unwrap()).lines().next().is_some());
+    let (child, mut lines) = start(&mut place.command("run sim --scene none"));
+    assert!(lines.next().is_some());
+    drop(lines);
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success() && !String::from_utf8_lossy(&output.stderr).contains("error"));
 }

@@ -1,8 +1,9 @@
 //! Calling the command, and making files for it.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 
 use fathom::Frame;
 use fathom::dataset::Dataset;
@@ -134,6 +135,14 @@ impl Place {
             .unwrap();
         }
     }
+}
+
+/// Starts `command`, and gives its lines of JSON as they come.
+pub fn start(command: &mut Command) -> (Child, impl Iterator<Item = Value> + use<>) {
+    let mut child =
+        command.arg("--json").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    (child, lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()))
 }
 
 pub fn refused(command: &mut Command, code: i32, words: &[&str]) {

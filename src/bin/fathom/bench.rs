@@ -8,6 +8,7 @@ use crate::config::Settings;
 use crate::console::print;
 
 const RUNS: usize = 200;
+const PIPELINE_FRAMES: usize = 900;
 /// At most this many frames of a source are held in memory.
 const HELD_FRAMES: usize = 16;
 
@@ -26,14 +27,20 @@ pub struct Bench {
     /// Show where a frame's time goes, on one thread
     #[arg(long)]
     profile: bool,
+    /// Time the whole pipeline instead: the scene and five objects, at two sizes
+    #[arg(long, conflicts_with_all = ["model", "source", "profile"])]
+    pipeline: bool,
 }
 
 impl Bench {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        if self.pipeline {
+            return pipeline(settings);
+        }
         let model = Model::load(&self.model, &settings.model_options())?;
         let frames = match &self.source {
             Some(name) => {
-                let mut source = source::open(name, settings.calibration)?;
+                let mut source = source::open(name, &settings.source_options())?;
                 let frames = std::iter::from_fn(|| source.next_frame().transpose());
                 frames.take(HELD_FRAMES).collect::<Result<_, _>>()?
             }
@@ -64,4 +71,23 @@ impl Bench {
         }
         Ok(())
     }
+}
+
+fn pipeline(settings: &Settings) -> Result<(), Failure> {
+    for size @ [width, height] in [[640, 480], [1280, 720]] {
+        let frames = settings.frames.unwrap_or(PIPELINE_FRAMES) as u64;
+        let pace = diagnose::pace(|| settings.simulated_pipeline(), size, frames)?;
+        let (flat_out_hz, paced) = (pace.flat_out_hz, &pace.at_30_hz);
+        print(match settings.json {
+            true => {
+                serde_json::json!({"size": size, "flat_out_hz": flat_out_hz, "at_30_hz": paced})
+                    .to_string()
+            }
+            false => format!(
+                "{width}x{height}: {flat_out_hz} Hz flat out; at 30 Hz, latency {:.2} ms (99th percentile {:.2}), {} dropped",
+                paced.latency_ms.p50, paced.latency_ms.p99, paced.dropped
+            ),
+        })?;
+    }
+    Ok(())
 }

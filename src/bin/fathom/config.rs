@@ -9,6 +9,8 @@ use fathom::engine::Precision;
 use fathom::frame::{Calibration, DepthScale, Intrinsics};
 use fathom::geometry::FinderSettings;
 use fathom::learn::ClassifierOptions;
+use fathom::source::SourceOptions;
+use fathom::source::camera::CameraSettings;
 use serde::Deserialize;
 
 use crate::Failure;
@@ -62,6 +64,8 @@ pub struct Settings {
     pub scene: Option<String>,
     pub objects: Option<String>,
     pub finder: FinderSettings,
+    pub camera: CameraSettings,
+    pub health: Option<PathBuf>,
     precision: Option<Precision>,
     embedding: Option<String>,
     intrinsics: Option<[f32; 4]>,
@@ -104,12 +108,39 @@ impl Settings {
             .flatten()
         {
             let beside = path.with_file_name("").join(&*name);
-            let reserved = *name == "none" || fathom::model::is_built_in(name);
+            let reserved =
+                ["none", "sim"].contains(&name.as_str()) || fathom::model::is_built_in(name);
             if !reserved {
                 *name = beside.to_string_lossy().into();
             }
         }
+        for file in
+            [&mut settings.health, &mut settings.camera.capture_program].into_iter().flatten()
+        {
+            *file = std::path::absolute(path)?.with_file_name("").join(&*file);
+        }
         Ok(settings)
+    }
+
+    pub fn frame_limit(&self) -> usize {
+        self.frames.unwrap_or(usize::MAX)
+    }
+
+    pub fn source_options(&self) -> SourceOptions {
+        let mut options = SourceOptions::default();
+        (options.calibration, options.camera) = (self.calibration, self.camera.clone());
+        options
+    }
+
+    /// The pipeline that the demo, the soak and the benchmark run.
+    pub fn simulated_pipeline(&self) -> fathom::Result<fathom::Pipeline> {
+        let embedding = self.embedding.as_deref().unwrap_or("object");
+        let pipeline = fathom::diagnose::simulated_pipeline(
+            embedding,
+            &self.model_options(),
+            &crate::console::Bar,
+        )?;
+        Ok(pipeline.with_tracking(self.track != Some(false)))
     }
 
     pub fn model_options(&self) -> ModelOptions {

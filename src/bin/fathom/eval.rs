@@ -41,7 +41,7 @@ pub struct Eval {
 impl Eval {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let (all, frames) =
-            (settings.dataset(&self.dataset)?, settings.frames.unwrap_or(usize::MAX));
+            (settings.dataset(&self.dataset)?, settings.frame_limit());
         let first = |mut dataset: Dataset| {
             dataset.samples.truncate(frames);
             dataset

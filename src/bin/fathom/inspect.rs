@@ -7,17 +7,18 @@ use clap::Args;
 use fathom::Model;
 use fathom::model::{ModelFile, is_built_in};
 use fathom::output::plain;
+use fathom::source::{Geometry, Replay};
 use serde_json::{Value, json};
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::print;
 
-/// Describe a model or a data set
+/// Describe a model, a recording or a data set
 #[derive(Args)]
 #[command(after_help = "Examples:\n  fathom inspect scene\n  fathom inspect rooms/ --json")]
 pub struct Inspect {
-    /// A built-in model, a model file, or a data set's folder
+    /// A built-in model, a model file, a recording, or a data set's folder
     name: String,
 }
 
@@ -27,9 +28,13 @@ type Facts = Vec<(&'static str, Value)>;
 impl Inspect {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let path = Path::new(&self.name);
-        let is_dataset = !is_built_in(&self.name) && path.is_dir();
-        let facts =
-            if is_dataset { dataset(path, settings)? } else { model(&self.name, settings)? };
+        let facts = if Replay::is_recording(path) {
+            recording(path)?
+        } else if !is_built_in(&self.name) && path.is_dir() {
+            dataset(path, settings)?
+        } else {
+            model(&self.name, settings)?
+        };
         if settings.json {
             return Ok(print(facts.into_iter().collect::<Value>())?);
         }
@@ -43,8 +48,7 @@ impl Inspect {
 fn model(name: &str, settings: &Settings) -> Result<Facts, Failure> {
     let file = ModelFile::open(name)?;
     let precision = Model::new(&file, &settings.model_options())?.precision();
-    // Through text, so that an f32 keeps its short decimal form.
-    let mut metadata: Value = serde_json::from_str(&serde_json::to_string(&file.metadata)?)?;
+    let mut metadata = exactly(&file.metadata)?;
     let stored = [
         "format",
         "method",
@@ -64,6 +68,35 @@ fn model(name: &str, settings: &Settings) -> Result<Facts, Failure> {
         ("known_answer", json!("passed")),
     ]);
     Ok(facts)
+}
+
+fn recording(path: &Path) -> Result<Facts, Failure> {
+    let mut replay = Replay::open(path, Default::default())?;
+    let first = replay.next_raw()?.ok_or("it has no frame")?;
+    let (mut frames, mut last_ns) = (1u64, first.stamp_ns);
+    while let Some(frame) = replay.next_raw()? {
+        (frames, last_ns) = (frames + 1, frame.stamp_ns);
+    }
+    let (calibration, rig) = match first.geometry {
+        Geometry::Aligned(calibration) => (calibration, None),
+        Geometry::Apart(rig) => (rig.calibration(), Some(rig)),
+    };
+    Ok(vec![
+        ("frames", json!(frames)),
+        ("seconds", json!((last_ns.saturating_sub(first.stamp_ns) / 1_000_000) as f64 / 1e3)),
+        ("color_size", json!([first.color.width(), first.color.height()])),
+        ("depth_size", json!([first.depth.width(), first.depth.height()])),
+        ("intrinsics", exactly(&calibration.intrinsics)?),
+        ("depth_scale", exactly(&calibration.depth_scale)?),
+        ("aligned", json!(rig.is_none())),
+        ("baseline_m", exactly(&rig.map(|rig| rig.depth_to_color.translation.length()))?),
+        ("damage", json!(replay.damage())),
+    ])
+}
+
+/// JSON by way of text, so that an f32 keeps its short decimal form.
+fn exactly(value: &impl serde::Serialize) -> serde_json::Result<Value> {
+    serde_json::from_str(&serde_json::to_string(value)?)
 }
 
 fn dataset(path: &Path, settings: &Settings) -> Result<Facts, Failure> {
@@ -97,6 +130,7 @@ fn readable(value: &Value) -> String {
         Value::Object(fields) => {
             fields.iter().map(|(name, v)| format!("{name} {}", inner(v))).collect()
         }
+        Value::Null => Vec::new(),
         _ => return value.to_string(),
     };
     if parts.is_empty() { "none".into() } else { parts.join(", ") }

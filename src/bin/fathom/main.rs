@@ -1,6 +1,7 @@
 //! The `fathom` command.
 
 mod bench;
+mod checks;
 mod config;
 mod console;
 mod demo;
@@ -11,6 +12,8 @@ mod models;
 mod protocol;
 mod run;
 mod train;
+mod record;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -35,6 +38,7 @@ struct Cli {
 enum Command {
     Demo(demo::Demo),
     Run(run::Run),
+    Record(record::Record),
     Fit(fit::Fit),
     Train(train::Train),
     Eval(eval::Eval),
@@ -43,6 +47,8 @@ enum Command {
     Export(models::Export),
     Inspect(inspect::Inspect),
     Bench(bench::Bench),
+    Doctor(checks::Doctor),
+    Soak(checks::Soak),
 }
 
 impl Cli {
@@ -54,6 +60,9 @@ impl Cli {
         match self.command {
             Command::Demo(command) => command.execute(&settings),
             Command::Run(command) => command.execute(&settings),
+            Command::Record(command) => command.execute(&settings),
+            Command::Doctor(command) => command.execute(&settings),
+            Command::Soak(command) => command.execute(&settings),
             Command::Fit(command) => command.execute(&settings),
             Command::Train(command) => command.execute(&settings),
             Command::Eval(command) => command.execute(&settings),

@@ -70,7 +70,7 @@ impl Export {
         exact.precision = Some(Precision::F32);
         let model = Model::new(&file, &exact)?;
         if let Some(path) = &self.example {
-            let frame = source::open(&self.source, settings.calibration)?.next_frame()?;
+            let frame = source::open(&self.source, &settings.source_options())?.next_frame()?;
             files::write(path, &example(&model, &frame.ok_or("the source has no frame")?)?)?;
         }
         file.save(&self.output)?;

@@ -4,20 +4,23 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fathom::model::Target;
-use fathom::{Classifier, Objects, Pipeline, Recognition, files, output, source};
+use fathom::output::Recorder;
+use fathom::{Classifier, Objects, Pipeline, Recognition, files, output};
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::{Bar, print};
+use crate::watch::{SourceArgs, stop_on_signals, watching};
 
 /// Recognise the scene and the objects in each frame of a source
 #[derive(Args)]
 #[command(after_help = "Examples:
-  fathom run frames/ --objects my-objects/ --json
+  fathom run realsense --objects my-objects/ --json
+  fathom run walk.bag --record results.mcap
   fathom run 01-color.png --objects none")]
 pub struct Run {
-    /// sim, a folder of colour and depth images, or one colour image
-    source: String,
+    #[command(flatten)]
+    source: SourceArgs,
     /// What names the scene [default: scene]
     #[arg(long, value_name = "MODEL|DIR|none")]
     scene: Option<String>,
@@ -33,11 +36,40 @@ pub struct Run {
     /// Save the last frame with its results drawn on it
     #[arg(long, value_name = "FILE.png")]
     save: Option<PathBuf>,
+    /// Record the frames and their results
+    #[arg(long, value_name = "FILE.mcap")]
+    record: Option<PathBuf>,
+    /// Keep this file up to date with the run's health
+    #[arg(long, value_name = "FILE.json")]
+    health: Option<PathBuf>,
 }
 
 impl Run {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let source = source::open(&self.source, settings.calibration)?;
+        let stop = stop_on_signals()?;
+        // Files are opened first, to fail early; a live source last, to lose no frame to loading.
+        let early =
+            (!self.source.is_live()).then(|| self.source.open(settings, &stop)).transpose()?;
+        let pipeline = self.pipeline(settings)?;
+        let results = pipeline.run(early.map_or_else(|| self.source.open(settings, &stop), Ok)?);
+        let (health, mut recorder) = (results.health(), None);
+        let record = |result: fathom::Result<Recognition>| {
+            if let (Ok(result), Some(path)) = (&result, &self.record) {
+                // Made at the first result, so a source that fails at once leaves no empty file.
+                let open = recorder.take().map_or_else(|| Recorder::create(path), Ok)?;
+                recorder.insert(open).add_result(result);
+            }
+            result
+        };
+        let results =
+            results.take(settings.frame_limit()).take_while(|_| !stop.is_requested()).map(record);
+        let file = self.health.as_ref().or(settings.health.as_ref());
+        let shown = watching(&health, file, || show(results, settings, self.save.as_deref()));
+        recorder.map(Recorder::finish).transpose()?;
+        shown?
+    }
+
+    fn pipeline(&self, settings: &Settings) -> fathom::Result<Pipeline> {
         let open = |name: &str, target| {
             Classifier::open(name, target, &settings.classifier_options(), &Bar)
         };
@@ -55,8 +87,9 @@ impl Run {
         let mut finder = settings.finder;
         finder.range_m = self.range.map_or(finder.range_m, Into::into);
         finder.up = self.up.map(Into::into).or(finder.up);
-        let results = Pipeline::new(scene?, objects?)?.with_finder(finder)?.run(source);
-        show(results.take(settings.frames.unwrap_or(usize::MAX)), settings, self.save.as_deref())
+        Ok(Pipeline::new(scene?, objects?)?
+            .with_finder(finder)?
+            .with_tracking(settings.track != Some(false)))
     }
 }
 

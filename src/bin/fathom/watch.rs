@@ -1,0 +1,99 @@
+//! What surrounds any long run: its source, signals, and health.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use fathom::runtime::Health;
+use fathom::source::camera::Fault;
+use fathom::source::{self, Source, Stop};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+
+use crate::Failure;
+use crate::config::Settings;
+
+const FILE_EVERY: Duration = Duration::from_secs(1);
+const LOG_EVERY: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub struct SourceArgs {
+    /// realsense[:SERIAL], sim, a recording, a folder of images, or one colour image
+    source: String,
+    /// Play at the pace of a camera, dropping what there is no time for
+    #[arg(long)]
+    realtime: bool,
+    /// Inject a camera fault, such as hung@2+1.5; may be repeated
+    #[arg(long, value_name = "KIND@START+SECONDS")]
+    fault: Vec<Fault>,
+}
+
+impl SourceArgs {
+    /// Whether the source starts to run as soon as it is opened.
+    pub fn is_live(&self) -> bool {
+        self.realtime || self.source.split(':').next() == Some("realsense")
+    }
+
+    pub fn open(&self, settings: &Settings, stop: &Stop) -> fathom::Result<Box<dyn Source>> {
+        let mut options = settings.source_options();
+        (options.realtime, options.stop) = (self.realtime, stop.clone());
+        options.camera.faults.extend(&self.fault);
+        source::open(&self.source, &options)
+    }
+}
+
+/// Makes SIGINT and SIGTERM ask for a clean stop. A second one ends the process at once.
+pub fn stop_on_signals() -> Result<Stop, Failure> {
+    let stop = Stop::default();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, stop.0.clone())?;
+        signal_hook::flag::register(signal, stop.0.clone())?;
+    }
+    // A file that reaches its size limit is then an error like a full disk, not the end.
+    signal_hook::flag::register(SIGXFSZ, Default::default())?;
+    Ok(stop)
+}
+
+/// Runs `work` while another thread keeps `file` up to date and logs a live run's health.
+pub fn watching<T>(
+    health: &Health,
+    file: Option<&PathBuf>,
+    work: impl FnOnce() -> T,
+) -> Result<T, Failure> {
+    let write = || {
+        file.map_or(Ok(()), |file| {
+            fathom::files::write(
+                file,
+                format!("{}\n", serde_json::json!(health.report())).as_bytes(),
+            )
+        })
+    };
+    if file.is_none() && !health.is_live() {
+        return Ok(work());
+    }
+    write()?;
+    let done = Stop::default();
+    let outcome = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (mut logged, mut failing) = (Instant::now(), false);
+            while done.sleep_until(Instant::now() + FILE_EVERY) {
+                failing = write()
+                    .inspect_err(|error| {
+                        if !failing {
+                            log::warn!("{error}")
+                        }
+                    })
+                    .is_err();
+                if logged.elapsed() >= LOG_EVERY {
+                    logged = Instant::now();
+                    log::info!("{}", health.report());
+                }
+            }
+        });
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        done.request();
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    log::info!("{}", health.report());
+    write()?;
+    Ok(outcome)
+}

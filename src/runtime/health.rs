@@ -1,0 +1,150 @@
+//! How a run is going.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use heapless::HistoryBuf;
+use serde::Serialize;
+
+use crate::source::{State, Vitals, lock};
+
+/// Latency is taken over this many of the last results.
+const RESULTS: usize = 1024;
+/// Rates are taken over this long.
+const WINDOW: Duration = Duration::from_secs(2);
+
+/// A handle on a run's health. Clones share it.
+#[derive(Clone)]
+pub struct Health {
+    started: Instant,
+    vitals: Option<Arc<Vitals>>,
+    tally: Arc<Mutex<Tally>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    results: u64,
+    ended: bool,
+    /// Each result's time, its latency, and how many frames had come by then.
+    recent: HistoryBuf<(Instant, Duration, u64), RESULTS>,
+}
+
+/// Percentiles of the time from a frame's arrival to its result, in milliseconds.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[allow(missing_docs)]
+pub struct Latency {
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+impl Latency {
+    pub(crate) fn of(mut times: Vec<Duration>) -> Self {
+        times.sort();
+        let at = |share: f64| {
+            let rank = ((times.len() as f64 * share) as usize).min(times.len().saturating_sub(1));
+            times.get(rank).map_or(0.0, |time| time.as_micros() as f64 / 1e3)
+        };
+        Self { p50: at(0.5), p90: at(0.9), p99: at(0.99), max: at(1.0) }
+    }
+}
+
+/// A run's health at one moment.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HealthReport {
+    /// What the source is doing.
+    pub state: State,
+    /// What keeps frames from coming.
+    pub problem: Option<String>,
+    /// Seconds since the run began.
+    pub uptime_s: f64,
+    /// Results so far.
+    pub results: u64,
+    /// Frames that a newer one replaced.
+    pub dropped: u64,
+    /// How often the capture program was started again.
+    pub restarts: u64,
+    /// Frames a second from the source, of late.
+    pub source_hz: f64,
+    /// Results a second, of late.
+    pub result_hz: f64,
+    /// Over the last 1,024 results.
+    pub latency_ms: Latency,
+}
+
+impl Health {
+    pub(super) fn new(vitals: Option<Arc<Vitals>>) -> Self {
+        Self { started: Instant::now(), vitals, tally: Arc::default() }
+    }
+
+    fn counted(&self, counter: fn(&Vitals) -> &AtomicU64) -> Option<u64> {
+        self.vitals.as_deref().map(|vitals| counter(vitals).load(Relaxed))
+    }
+
+    pub(super) fn count(&self, latency: Duration) {
+        let mut tally = lock(&self.tally);
+        tally.results += 1;
+        let received = self.counted(|vitals| &vitals.received).unwrap_or(tally.results);
+        tally.recent.write((Instant::now(), latency, received));
+    }
+
+    pub(super) fn end(&self) {
+        lock(&self.tally).ended = true;
+    }
+
+    /// Whether the source runs at its own pace.
+    pub fn is_live(&self) -> bool {
+        self.vitals.is_some()
+    }
+
+    /// How things stand now.
+    pub fn report(&self) -> HealthReport {
+        let (tally, now) = (lock(&self.tally), Instant::now());
+        let of_replay = if tally.results == 0 { State::Starting } else { State::Streaming };
+        let (state, problem) =
+            self.vitals.as_ref().map_or((of_replay, None), |vitals| vitals.state());
+        let received = self.counted(|vitals| &vitals.received).unwrap_or(tally.results);
+        let lately: Vec<_> =
+            tally.recent.oldest_ordered().filter(|(at, ..)| now - *at <= WINDOW).collect();
+        let rates = lately.first().map_or([0.0; 2], |&&(at, _, received_then)| {
+            let seconds = (now - at).as_secs_f64().max(1e-3);
+            [received - received_then, lately.len() as u64 - 1]
+                .map(|count| (10.0 * count as f64 / seconds).round() / 10.0)
+        });
+        HealthReport {
+            state: if tally.ended { State::Stopped } else { state },
+            problem,
+            uptime_s: (now - self.started).as_millis() as f64 / 1e3,
+            results: tally.results,
+            dropped: self.counted(|vitals| &vitals.dropped).unwrap_or(0),
+            restarts: self.counted(|vitals| &vitals.restarts).unwrap_or(0),
+            source_hz: rates[0],
+            result_hz: rates[1],
+            latency_ms: Latency::of(tally.recent.iter().map(|(_, latency, _)| *latency).collect()),
+        }
+    }
+}
+
+impl fmt::Display for HealthReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            results,
+            dropped,
+            restarts,
+            source_hz,
+            result_hz,
+            latency_ms: Latency { p50, p99, .. },
+            ..
+        } = self;
+        write!(
+            f,
+            "{}: {results} results, {result_hz} of {source_hz} Hz, latency {p50:.1} ms (99th percentile \
+             {p99:.1}), {dropped} dropped, {restarts} restarts",
+            format!("{:?}", self.state).to_lowercase(),
+        )
+    }
+}

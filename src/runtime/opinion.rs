@@ -1,0 +1,126 @@
+//! A label that is smoothed over time, and refreshed away from the frame's own path.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use heapless::HistoryBuf;
+
+use crate::{Prediction, Result};
+
+const VOTES: usize = 5;
+/// A refresh joins the votes this many frames after its own, whatever the machine's speed, so that
+/// replays agree. Until then it runs on a thread that would be idle.
+const REFRESH_FRAMES: u64 = 3;
+/// A vote for "unknown" counts as much as a label of this confidence.
+const UNKNOWN_WEIGHT: f32 = 0.5;
+/// A vote is forgotten once a newer one is this much later.
+const MEMORY: Duration = Duration::from_secs(5);
+
+/// Whichever thread asks first does the work; any other waits for it.
+type Job = LazyLock<Option<Prediction>, Box<dyn FnOnce() -> Option<Prediction> + Send>>;
+
+/// The last few answers about one thing, each with its frame's stamp.
+#[derive(Default)]
+pub(super) struct Opinion {
+    votes: HistoryBuf<(Prediction, u64), VOTES>,
+    refresh: Option<(Arc<Job>, u64, u64)>,
+}
+
+impl Opinion {
+    /// Adds an answer, and lets go of any refresh, which is of an older frame.
+    pub fn add(&mut self, prediction: Prediction, stamp_ns: u64) {
+        self.refresh = None;
+        self.votes.write((prediction, stamp_ns));
+    }
+
+    /// Whether the newest answer is older than `age`, with none on its way.
+    pub fn is_due(&self, stamp_ns: u64, age: Duration) -> bool {
+        let newest = self.votes.recent().map_or(0, |(_, stamp_ns)| *stamp_ns);
+        self.refresh.is_none() && Duration::from_nanos(stamp_ns.saturating_sub(newest)) >= age
+    }
+
+    pub fn votes(&self) -> usize {
+        self.votes.len()
+    }
+
+    /// Starts `classify` for the frame at `index`. It must stay on its own thread.
+    pub fn refresh(
+        &mut self,
+        index: u64,
+        stamp_ns: u64,
+        classify: impl FnOnce() -> Result<Prediction> + Send + 'static,
+    ) {
+        let logged =
+            || classify().inspect_err(|error| log::warn!("a label is not refreshed: {error}")).ok();
+        let job: Arc<Job> = Arc::new(LazyLock::new(Box::new(logged)));
+        if rayon::current_num_threads() > 1 {
+            let job = job.clone();
+            rayon::spawn(move || _ = LazyLock::force(&job));
+        }
+        self.refresh = Some((job, index + REFRESH_FRAMES, stamp_ns));
+    }
+
+    /// Takes in a refresh whose turn has come.
+    pub fn collect(&mut self, index: u64) {
+        if let Some((job, _, stamp_ns)) = self.refresh.take_if(|(_, due, _)| index >= *due) {
+            self.votes
+                .extend(LazyLock::force(&job).clone().map(|prediction| (prediction, stamp_ns)));
+        }
+    }
+
+    /// The label with the most confidence behind it, and the age of its newest vote.
+    pub fn current(&self, stamp_ns: u64) -> (Prediction, Duration) {
+        let newest = self.votes.recent().map_or(stamp_ns, |(_, stamp_ns)| *stamp_ns);
+        let votes = || {
+            self.votes
+                .oldest_ordered()
+                .filter(|(_, at)| u128::from(newest.abs_diff(*at)) <= MEMORY.as_nanos())
+        };
+        let weight =
+            |vote: &Prediction| if vote.label.is_some() { vote.confidence } else { UNKNOWN_WEIGHT };
+        let support = |one: &Prediction| {
+            votes().filter(|(v, _)| v.label == one.label).map(|(v, _)| weight(v)).sum::<f32>()
+        };
+        let Some((winner, at)) = votes().max_by(|a, b| support(&a.0).total_cmp(&support(&b.0)))
+        else {
+            return Default::default();
+        };
+        let confidence =
+            if winner.label.is_some() { support(winner) / votes().count() as f32 } else { 0.0 };
+        (
+            Prediction { label: winner.label.clone(), confidence },
+            Duration::from_nanos(stamp_ns.saturating_sub(*at)),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn said(label: &str, confidence: f32) -> Prediction {
+        Prediction { label: Some(label.into()), confidence }
+    }
+
+    #[test]
+    fn one_odd_answer_lowers_confidence_and_does_not_pass_for_a_confirmation() {
+        let mut opinion = Opinion::default();
+        for (stamp_ns, label) in [(0, "cup"), (10, "cup"), (20, "cup"), (30, "can")] {
+            opinion.add(said(label, 1.0), stamp_ns);
+        }
+        assert_eq!(opinion.current(30), (said("cup", 0.75), Duration::from_nanos(10)));
+        opinion.add(said("can", 0.5), 9_000_000_000);
+        assert_eq!(opinion.current(9_000_000_000), (said("can", 0.5), Duration::ZERO));
+    }
+
+    #[test]
+    fn a_refresh_counts_from_a_fixed_frame_and_keeps_its_own_stamp() {
+        let mut opinion = Opinion::default();
+        opinion.add(said("cup", 0.2), 0);
+        opinion.refresh(7, 700, || Ok(said("can", 0.8)));
+        opinion.collect(9);
+        assert_eq!(opinion.current(900).0, said("cup", 0.2));
+        opinion.collect(10);
+        assert_eq!(opinion.current(1000), (said("can", 0.4), Duration::from_nanos(300)));
+    }
+}
