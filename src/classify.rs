@@ -7,14 +7,17 @@ mod linalg;
 mod pca;
 mod ridge;
 mod store;
+mod svm;
 
 pub(crate) use calibration::{HeldOut, softmax};
 pub(crate) use elm::Elm;
 pub(crate) use kernel::Kernel;
-pub(crate) use linalg::{leading_eigenvectors, product};
+pub(crate) use linalg::{add_product, leading_eigenvectors, narrow, product, widen};
 pub(crate) use pca::pca;
 pub(crate) use ridge::ridge;
 pub(crate) use store::FeatureStore;
+pub use svm::svm;
+pub(crate) use svm::svm_outputs;
 
 use faer::{Mat, MatRef};
 
@@ -38,7 +41,7 @@ pub(crate) struct Linear {
 
 impl Linear {
     /// The map from `x` to `weights * (x - centre) + offset`.
-    fn centred(weights: MatRef<f32>, centre: &[f32], offset: f32) -> Self {
+    pub fn centred(weights: MatRef<f32>, centre: &[f32], offset: f32) -> Self {
         let weights: Vec<f32> = weights.row_iter().flat_map(|row| row.iter().copied()).collect();
         let bias = weights.chunks(centre.len()).map(|row| offset - dot(row, centre)).collect();
         Self { weights, bias }

@@ -90,6 +90,16 @@ pub struct Sample {
     pub group: Option<String>,
 }
 
+impl Sample {
+    /// The same for every copy of a sample, and for no other.
+    pub(crate) fn identity(&self) -> String {
+        match &self.pixels {
+            Pixels::Files(files) => format!("{files:?}"),
+            Pixels::Memory(view) => format!("{:p}", Arc::as_ptr(view)),
+        }
+    }
+}
+
 /// Labelled views, read when they are needed.
 #[derive(Clone, Debug)]
 pub struct Dataset {
@@ -145,6 +155,17 @@ impl Dataset {
     pub fn filter(&self, mut keep: impl FnMut(&Sample) -> bool) -> Self {
         let samples = self.samples.iter().filter(|sample| keep(sample)).cloned().collect();
         Self { samples, path: self.path.clone(), ..*self }
+    }
+
+    /// Washington crops with each instance as a class, and each of its videos as a group.
+    pub fn by_instance(&self) -> Option<Self> {
+        let mut relabelled = self.clone();
+        for sample in &mut relabelled.samples {
+            let Pixels::Files(files) = &sample.pixels else { return None };
+            let video = files.washington_name()?.rsplit_once('_')?.0.into();
+            sample.label = sample.group.replace(video)?;
+        }
+        Some(relabelled)
     }
 
     /// The labels, sorted.

@@ -87,7 +87,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// As [`write`], making the folders above the file first.
-pub(crate) fn write_with_folders(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write_with_folders(path: &Path, bytes: &[u8]) -> Result<()> {
     fs::create_dir_all(folder_of(path)).map_err(Error::io("create", folder_of(path)))?;
     write(path, bytes)
 }

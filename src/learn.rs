@@ -10,6 +10,7 @@ mod import;
 mod npy;
 mod report;
 mod shorten;
+mod sparse;
 mod study;
 mod taught;
 #[cfg(feature = "train")]
@@ -22,6 +23,7 @@ pub use fit::{Fitted, fit, refit};
 pub use import::import;
 pub use npy::save_features;
 pub use report::report;
+pub use sparse::CueStudy;
 pub use study::{Study, Variant, study};
 #[cfg(feature = "train")]
 pub use train::{Epoch, TrainDevice, TrainOptions, Trained, train};

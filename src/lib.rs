@@ -40,6 +40,8 @@ mod progress;
 pub mod runtime;
 mod simd;
 pub mod source;
+#[doc(hidden)]
+pub mod sparse;
 mod wire;
 
 pub use error::{Error, Result};

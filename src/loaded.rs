@@ -9,7 +9,8 @@ use crate::classify::best;
 use crate::engine::{EngineOptions, Precision, Spread};
 use crate::frame::Subject;
 use crate::method::{Answer, Method, Tensor};
-use crate::model::{EMBEDDING, Metadata, ModelFile, SCORES};
+use crate::model::{EMBEDDING, Metadata, MethodKind, ModelFile, SCORES};
+use crate::sparse::SparseMethod;
 use crate::{Error, Result};
 
 /// How to run a model.
@@ -71,7 +72,10 @@ impl Model {
         let outputs = scores.into_iter().chain(embedding).map(String::from).collect();
         let ranges = metadata.ranges.clone();
         let options = EngineOptions { outputs, precision, ranges, ..Default::default() };
-        let method = Box::new(Network::new(name, onnx, &metadata.input, &options)?);
+        let (method, precision): (Box<dyn Method>, _) = match metadata.method {
+            MethodKind::Sparse => (Box::new(SparseMethod::new(file)?), Precision::F32),
+            _ => (Box::new(Network::new(name, onnx, &metadata.input, &options)?), precision),
+        };
         let (name, checksum, metadata) = (name.clone(), checksum.clone(), metadata.clone());
         Ok(Self { name, checksum, metadata, precision, method })
     }

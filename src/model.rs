@@ -10,6 +10,7 @@ mod import;
 mod input;
 mod metadata;
 mod recipe;
+mod sparse;
 mod training;
 
 pub use builtin::is_built_in;
@@ -20,6 +21,7 @@ pub use metadata::{
     Branch, FORMAT_VERSION, KnownAnswer, MAX_CLASSES, Metadata, MethodKind, Pooling, check_labels,
 };
 pub use recipe::{AugmentSpec, BackboneSpec, BranchSpec, ElmForm, HeadSpec, Recipe, Taps};
+pub use sparse::{CodePooling, Cue, LayerSpec, SparseSpec};
 pub use training::{GradientRule, Optimizer, Schedule, TrainSpec};
 
 /// The name of the output that holds one probability a label.

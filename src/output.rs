@@ -7,6 +7,6 @@ mod recorder;
 mod text;
 
 pub use json::json_line;
-pub use picture::annotated_png;
+pub use picture::{annotated_png, png};
 pub use recorder::Recorder;
 pub use text::{plain, readable};

@@ -7,7 +7,7 @@ mod framing;
 
 use crate::Result;
 use crate::engine::Spread;
-use crate::frame::Subject;
+use crate::frame::{Rect, Subject};
 use crate::model::{InputSpec, Layout};
 use framing::Framing;
 
@@ -16,6 +16,8 @@ use framing::Framing;
 pub(crate) struct Prepared {
     /// The planes of colour, then those of depth.
     planes: Vec<f32>,
+    /// The part of the frame that was used, and its place in the inputs.
+    pub placement: [Rect; 2],
     color: color::Buffers,
     depth: depth::Buffers,
 }
@@ -28,6 +30,7 @@ impl Prepared {
         self.planes.resize((3 + spec.depth.mean.len()) * area, 0.0);
         let (color_planes, depth_planes) = self.planes.split_at_mut(3 * area);
         let Some(framing) = Framing::new(spec, subject)? else { return Ok(false) };
+        self.placement = [framing.from, framing.to];
         let mut color = || match spec.layout {
             Layout::Depth => Ok(true),
             _ => self.color.fill(spec, subject.frame(), &framing, color_planes),

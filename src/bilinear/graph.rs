@@ -46,6 +46,11 @@ impl TwoStreams {
     pub fn new(recipe: &Recipe) -> Result<Self> {
         let fail = |problem: String| Error::recipe(&recipe.name, problem);
         recipe.check().map_err(fail)?;
+        if recipe.sparse.is_some() {
+            return Err(fail(
+                "a sparse hierarchy has no network; make it with `fathom fit`".into(),
+            ));
+        }
         if recipe.input.layout != Layout::Both || recipe.input.depth.mean.len() != 3 {
             return Err(fail("a bilinear model has two inputs of three channels each".into()));
         }

@@ -22,7 +22,7 @@ pub(crate) fn product<T: RealField>(a: MatRef<T>, b: MatRef<T>) -> Mat<T> {
     result
 }
 
-pub(super) fn add_product<T: RealField>(sum: MatMut<T>, a: MatRef<T>, b: MatRef<T>) {
+pub(crate) fn add_product<T: RealField>(sum: MatMut<T>, a: MatRef<T>, b: MatRef<T>) {
     let threads = threads_for(a.nrows() * a.ncols() * b.ncols());
     matmul(sum, Accum::Add, a, b, faer::traits::math_utils::one(), threads);
 }
@@ -65,10 +65,10 @@ pub(crate) fn leading_eigenvectors(
     Ok((values, eigen.U().reverse_cols().subcols(0, count.min(matrix.ncols())).to_owned()))
 }
 
-pub(super) fn widen(matrix: MatRef<f32>) -> Mat<f64> {
+pub(crate) fn widen(matrix: MatRef<f32>) -> Mat<f64> {
     Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| matrix[(i, j)].into())
 }
 
-pub(super) fn narrow(matrix: MatRef<f64>) -> Mat<f32> {
+pub(crate) fn narrow(matrix: MatRef<f64>) -> Mat<f32> {
     Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| matrix[(i, j)] as f32)
 }

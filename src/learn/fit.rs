@@ -34,11 +34,14 @@ pub struct Fitted {
 /// Makes the model that `recipe` describes from every sample of `dataset`.
 pub fn fit(dataset: &Dataset, recipe: &Recipe, progress: &dyn Progress) -> Result<Fitted> {
     let examples = examples(dataset, recipe)?;
+    if recipe.sparse.is_some() {
+        return super::sparse::fit(dataset, recipe, None, progress);
+    }
     fit_streams(TwoStreams::new(recipe)?, &examples, recipe, progress)
 }
 
-/// As [`fit`], on the streams, branches and inputs of an existing model, such as a trained one.
-/// Only the recipe's head and augmentation are used.
+/// As [`fit`], on the streams, branches and inputs of an existing model, such as a trained one,
+/// or on the dictionaries of a sparse one. Only the recipe's head and augmentation are used.
 pub fn refit(
     model: ModelFile,
     dataset: &Dataset,
@@ -46,7 +49,11 @@ pub fn refit(
     progress: &dyn Progress,
 ) -> Result<Fitted> {
     recipe.check().map_err(|problem| Error::recipe(&recipe.name, problem))?;
-    fit_streams(TwoStreams::of(model)?, &examples(dataset, recipe)?, recipe, progress)
+    let examples = examples(dataset, recipe)?;
+    if recipe.sparse.is_some() {
+        return super::sparse::fit(dataset, recipe, Some(&model), progress);
+    }
+    fit_streams(TwoStreams::of(model)?, &examples, recipe, progress)
 }
 
 fn examples<'a>(dataset: &'a Dataset, recipe: &Recipe) -> Result<Examples<'a>> {
@@ -91,7 +98,7 @@ fn fit_streams(
             job.streams.add_elm_head(&axes, elm.hidden.parts(), elm.output.parts());
             held_out
         }
-        HeadSpec::None {} => HeldOut::default(),
+        HeadSpec::Svm { .. } | HeadSpec::None {} => HeldOut::default(),
     };
     let mut model = job.streams.finish();
     Model::seal(&mut model)?;

@@ -3,14 +3,19 @@
 use super::Model;
 use crate::engine::{Precision, Spread};
 use crate::frame::{Calibration, ColorImage, DepthImage, DepthScale, Frame, Intrinsics};
-use crate::model::KnownAnswer;
+use crate::model::{KnownAnswer, MethodKind};
 use crate::{Error, Result};
 
 const VALUES: usize = 128;
 
 /// The greatest error, as a share of the stored values' norm. Scores may differ by as much.
-fn tolerance(precision: Precision) -> f32 {
-    if precision == Precision::F32 { 0.02 } else { 0.35 }
+fn tolerance(model: &Model) -> f32 {
+    match (model.metadata.method, model.precision) {
+        // Coding stops at a tolerance, and where it stops depends on the width of the vectors.
+        (MethodKind::Sparse, _) => 0.1,
+        (_, Precision::F32) => 0.02,
+        _ => 0.35,
+    }
 }
 
 /// A patterned ball before a tiled, sloping wall, with some holes. It is part of the model format,
@@ -62,7 +67,7 @@ pub(super) fn check(model: &Model) -> Result<()> {
     let norm = stored.values.iter().map(|value| value * value).sum::<f32>().sqrt().max(1e-3);
     let error = (distance(&stored.values, &found.values) / norm)
         .max(distance(&stored.scores, &found.scores));
-    let (precision, allowed) = (model.precision, tolerance(model.precision));
+    let (precision, allowed) = (model.precision, tolerance(model));
     log::debug!("{} is {error:.1e} from its known answer in {precision}", model.name);
     if error <= allowed {
         return Ok(());

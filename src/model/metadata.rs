@@ -22,6 +22,8 @@ pub(super) const PREFIX: &str = "fathom.";
 pub enum MethodKind {
     /// Two streams that meet in bilinear branches.
     Bilinear,
+    /// Two layers of sparse codes for each of some cues.
+    Sparse,
     /// A classifier trained elsewhere.
     Imported,
 }
@@ -74,6 +76,9 @@ pub struct Metadata {
     pub input: InputSpec,
     /// The branches of a bilinear model.
     pub branches: Vec<Branch>,
+    /// The settings of a sparse hierarchy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sparse: Option<super::SparseSpec>,
     /// An object whose confidence is below this is unknown.
     pub rejection_threshold: f32,
     /// Where the backbone's weights came from.
@@ -96,6 +101,7 @@ impl Metadata {
             labels: Vec::new(),
             input,
             branches: Vec::new(),
+            sparse: None,
             rejection_threshold: 0.0,
             origin: String::new(),
             licence: String::new(),

@@ -10,11 +10,12 @@ use super::backbone::Architecture;
 use super::input::{InputSpec, first_broken};
 use crate::{Error, Result, files};
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("scene", include_str!("../../models/scene.toml")),
     ("object", include_str!("../../models/object.toml")),
     ("scene-accurate", include_str!("../../models/scene-accurate.toml")),
     ("zaki2017", include_str!("../../models/zaki2017.toml")),
+    ("yu2012", include_str!("../../models/yu2012.toml")),
 ];
 
 /// Everything that decides a model, apart from its data.
@@ -30,6 +31,8 @@ pub struct Recipe {
     pub input: InputSpec,
     /// The features taken from it.
     pub branches: BranchSpec,
+    /// A sparse hierarchy, which takes the place of the backbone, input and branches.
+    pub sparse: Option<super::SparseSpec>,
     /// The classifier on those features.
     pub head: HeadSpec,
     /// The extra views made of each training sample.
@@ -126,6 +129,11 @@ pub enum HeadSpec {
         #[serde(default)]
         form: ElmForm,
     },
+    /// A linear SVM, for a sparse hierarchy.
+    Svm {
+        /// The weight of its errors.
+        c: f32,
+    },
     /// No classes: the model gives only its embedding.
     None {},
 }
@@ -201,6 +209,9 @@ impl Recipe {
 
     pub(crate) fn check(&self) -> Result<(), String> {
         self.input.check()?;
+        self.sparse.iter().try_for_each(super::SparseSpec::check)?;
+        let is_svm = matches!(self.head, HeadSpec::Svm { .. });
+        first_broken(&[(self.sparse.is_some() == is_svm, "[sparse] and an svm head go together")])?;
         self.train.check()?;
         let AugmentSpec { views, closest, roll_degrees, .. } = self.augment;
         first_broken(&[
@@ -219,6 +230,9 @@ impl Recipe {
                 ((1..=16384).contains(&hidden), "head.hidden must be 1 to 16384"),
                 ((1e-6..=1e6).contains(&lambda), "head.lambda must be 1e-6 to 1e6"),
             ]),
+            HeadSpec::Svm { c } => {
+                first_broken(&[((1e-4..=1e4).contains(&c), "head.c must be 0.0001 to 10000")])
+            }
             HeadSpec::None {} => Ok(()),
         }
     }

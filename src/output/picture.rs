@@ -49,10 +49,19 @@ pub fn annotated_png(result: &Recognition) -> Vec<u8> {
             Rgb888::WHITE,
         );
     }
-    let (mut png, Size { width, height }) = (Vec::new(), canvas.size());
-    let pixels = bytemuck::cast_slice(canvas.0.pixels());
+    png(&canvas.0)
+}
+
+/// A picture as a PNG file.
+pub fn png(picture: &ColorImage) -> Vec<u8> {
+    let (mut png, pixels) = (Vec::new(), bytemuck::cast_slice(picture.pixels()));
     PngEncoder::new(&mut png)
-        .write_image(pixels, width, height, image::ExtendedColorType::Rgb8)
+        .write_image(
+            pixels,
+            picture.width() as u32,
+            picture.height() as u32,
+            image::ExtendedColorType::Rgb8,
+        )
         .expect("a whole image is written to memory");
     png
 }

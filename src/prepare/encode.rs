@@ -1,11 +1,11 @@
 //! Depth as image channels.
 
-use std::f32::consts::{FRAC_PI_2, PI, TAU};
+use std::f32::consts::TAU;
 
 use super::depth::Grid;
 use crate::frame::Rect;
 use crate::model::{DepthEncoding, DepthSpec, InputSpec};
-use crate::simd::vectorised;
+use crate::simd::{atan2, vectorised};
 
 /// How depths become a level from 0 to 1, and differences between cells become slopes.
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ pub(super) fn encode(grid: &Grid, spec: &DepthSpec, scaling: Scaling, planes: &m
     match spec.encoding {
         DepthEncoding::Gradient => each_cell(grid, spec, scaling, planes, |z, across, down| {
             let magnitude = (across * across + down * down).sqrt();
-            [level(z), magnitude / (1.0 + magnitude), atan2(down, across) * (1.0 / TAU) + 0.5]
+            [level(z), magnitude / (1.0 + magnitude), direction(down, across) * (1.0 / TAU) + 0.5]
         }),
         DepthEncoding::Normals => each_cell(grid, spec, scaling, planes, |_, across, down| {
             let facing = (1.0 + across * across + down * down).sqrt().recip();
@@ -113,16 +113,9 @@ fn each_cell(
 /// Slopes below this are rounding error, and count as level.
 const LEVEL: f32 = 1e-3;
 
-/// The arc tangent to 2e-3, without a branch. A level cell has the direction 0, and a slope that
-/// is level in `y` alone never flips between -π and π.
+/// A level cell has the direction 0, and one that is level in `y` never flips between -π and π.
 #[inline(always)]
-fn atan2(y: f32, x: f32) -> f32 {
+fn direction(y: f32, x: f32) -> f32 {
     let flush = |slope: f32| if slope.abs() < LEVEL { 0.0 } else { slope };
-    let (y, x) = (flush(y), flush(x));
-    let steep = y.abs() > x.abs();
-    let (low, high) = if steep { (x.abs(), y.abs()) } else { (y.abs(), x.abs()) };
-    let t = low / (high + f32::MIN_POSITIVE);
-    let angle = t * (PI / 4.0 + (1.0 - t) * (0.2447 + 0.0663 * t));
-    let angle = if steep { FRAC_PI_2 - angle } else { angle };
-    (if x < 0.0 { PI - angle } else { angle }).copysign(y)
+    atan2(flush(y), flush(x))
 }

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fathom::Classifier;
 use fathom::dataset::{Dataset, Split, Trial};
 use fathom::files::PendingFile;
-use fathom::learn::{self, Evaluation, Study, Variant};
-use fathom::model::{ModelFile, Target, is_built_in};
+use fathom::learn::{self, CueStudy, Evaluation, Study, TrialResults, Variant};
+use fathom::model::{ModelFile, Recipe, Target, is_built_in};
 use fathom::output::plain;
+use fathom::{Classifier, Model};
 
 use crate::Failure;
 use crate::config::Settings;
@@ -36,12 +36,19 @@ pub struct Eval {
     /// Save the whole of this branch, counted from 0, in place of the embedding
     #[arg(long, value_name = "N", requires = "features")]
     features_of: Option<usize>,
+    /// Instead, so many times: leave out one instance of each class, fit a new head, and test on those
+    #[arg(long, value_name = "N", conflicts_with_all = ["report", "branches", "features"],
+          value_parser = clap::value_parser!(u16).range(1..=100))]
+    trials: Option<u16>,
 }
 
 impl Eval {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let (all, frames) =
-            (settings.dataset(&self.dataset)?, settings.frame_limit());
+        let (all, frames) = (settings.dataset(&self.dataset)?, settings.frame_limit());
+        if let Some(count) = self.trials {
+            let results = over_trials(&self.model, &all, count.into(), settings)?;
+            return Ok(print(crate::protocol::summary(&results, settings.json))?);
+        }
         let first = |mut dataset: Dataset| {
             dataset.samples.truncate(frames);
             dataset
@@ -88,6 +95,30 @@ struct Printed {
     result: Evaluation,
     #[serde(rename = "branches", skip_serializing_if = "Option::is_none")]
     study: Option<Study>,
+}
+
+/// Keeps the model's features, and fits the head of the built-in recipe of its kind for each trial.
+fn over_trials(
+    name: &str,
+    all: &Dataset,
+    count: usize,
+    settings: &Settings,
+) -> fathom::Result<TrialResults> {
+    let (model, trials) = (ModelFile::open(name)?, Trial::leave_one_instance_out(all, count, 0)?);
+    if model.metadata.sparse.is_some() {
+        let study = CueStudy::of_model(&model, all, &Recipe::load("yu2012")?, &Bar)?;
+        return Ok(study.measure(study.cues(), &trials));
+    }
+    let recipe = Recipe::load(if model.metadata.input.target == Target::Scene {
+        "scene"
+    } else {
+        "object"
+    })?;
+    let learn = |train: &Dataset| {
+        let fitted = learn::refit(model.clone(), train, &recipe, &Bar)?;
+        Classifier::new(Model::new(&fitted.model, &settings.model_options())?)
+    };
+    TrialResults::measure(&trials, learn, &Bar)
 }
 
 /// The training rows against `test`; or, where there are none, half of its groups against the rest.

@@ -23,7 +23,7 @@ pub struct Fit {
     /// The model to write
     #[arg(short, long, value_name = "FILE.onnx")]
     output: PathBuf,
-    /// scene, object, scene-accurate, zaki2017, or a TOML file
+    /// scene, object, scene-accurate, zaki2017, yu2012, or a TOML file
     #[arg(long, value_name = "NAME|FILE", default_value = "scene")]
     recipe: String,
     /// A hub model to take the place of the recipe's backbone

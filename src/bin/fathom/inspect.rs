@@ -1,13 +1,14 @@
 //! `fathom inspect`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fathom::Model;
 use fathom::model::{ModelFile, is_built_in};
-use fathom::output::plain;
-use fathom::source::{Geometry, Replay};
+use fathom::output::{plain, png};
+use fathom::source::{self, Geometry, Replay};
+use fathom::sparse::Describer;
 use serde_json::{Value, json};
 
 use crate::Failure;
@@ -20,6 +21,12 @@ use crate::console::print;
 pub struct Inspect {
     /// A built-in model, a model file, a recording, or a data set's folder
     name: String,
+    /// Draw a sparse model's dictionaries, and its shape words' responses, into this folder
+    #[arg(long, value_name = "DIR")]
+    pictures: Option<PathBuf>,
+    /// The object that the responses are of: the one in the middle of this source's first frame
+    #[arg(long, default_value = "sim", requires = "pictures")]
+    source: String,
 }
 
 /// Named facts, in the order in which a person reads them.
@@ -28,6 +35,9 @@ type Facts = Vec<(&'static str, Value)>;
 impl Inspect {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let path = Path::new(&self.name);
+        if let Some(folder) = &self.pictures {
+            self.draw(folder, settings)?;
+        }
         let facts = if Replay::is_recording(path) {
             recording(path)?
         } else if !is_built_in(&self.name) && path.is_dir() {
@@ -43,6 +53,23 @@ impl Inspect {
         }
         Ok(())
     }
+
+    fn draw(&self, folder: &Path, settings: &Settings) -> Result<(), Failure> {
+        let describer = Describer::of(&ModelFile::open(&self.name)?)?;
+        let frame = source::open(&self.source, &settings.source_options())?.next_frame()?;
+        let responses =
+            describer.response_pictures(&(&frame.ok_or("the source has no frame")?).into())?;
+        for (kind, pictures) in
+            [("dictionary", describer.dictionary_pictures()), ("responses", responses)]
+        {
+            for (cue, picture) in pictures {
+                let path = folder.join(format!("{}-{kind}.png", cue.name()));
+                fathom::files::write_with_folders(&path, &png(&picture))?;
+                log::info!("wrote {}", path.display());
+            }
+        }
+        Ok(())
+    }
 }
 
 fn model(name: &str, settings: &Settings) -> Result<Facts, Failure> {
@@ -55,6 +82,7 @@ fn model(name: &str, settings: &Settings) -> Result<Facts, Failure> {
         "labels",
         "input",
         "branches",
+        "sparse",
         "rejection_threshold",
         "origin",
         "licence",

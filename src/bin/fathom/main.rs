@@ -10,9 +10,10 @@ mod fit;
 mod inspect;
 mod models;
 mod protocol;
-mod run;
-mod train;
 mod record;
+mod run;
+mod table;
+mod train;
 mod watch;
 
 use std::process::ExitCode;
@@ -43,6 +44,7 @@ enum Command {
     Train(train::Train),
     Eval(eval::Eval),
     Protocol(protocol::Protocol),
+    Table(table::Table),
     Import(models::Import),
     Export(models::Export),
     Inspect(inspect::Inspect),
@@ -67,6 +69,7 @@ impl Cli {
             Command::Train(command) => command.execute(&settings),
             Command::Eval(command) => command.execute(&settings),
             Command::Protocol(command) => command.execute(&settings),
+            Command::Table(command) => command.execute(&settings),
             Command::Import(command) => command.execute(),
             Command::Export(command) => command.execute(&settings),
             Command::Inspect(command) => command.execute(&settings),
