@@ -86,7 +86,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path, start = Path(folder) / "model.onnx", time.perf_counter()
         command = [FATHOM, "fit", options.dataset, "-o", path, "--threads", str(options.threads)]
-        _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+        _, status, usage = os.wait4(subprocess.Popen(list(map(str, command))).pid, 0)
         if status:
             raise SystemExit("fathom fit failed")
         ours = time.perf_counter() - start

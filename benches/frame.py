@@ -38,7 +38,7 @@ print(time.perf_counter() - start)
 
 
 def fathom(*words: Any) -> Any:
-    command = [FATHOM, *map(str, words), "--json"]
+    command = [str(word) for word in (FATHOM, *words, "--json")]
     return json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
 
 
@@ -46,7 +46,8 @@ def frame_ms(run: Runner, prepare: Preprocessor, frames: list[Any], scale: float
     times = []
     for index in range(RUNS):
         start = time.perf_counter()
-        prepare.labels[run(prepare(*frames[index % len(frames)], scale))["scores"].argmax()]
+        color, depth = frames[index % len(frames)]
+        run(prepare(color, depth, scale))["scores"].argmax()
         times.append(time.perf_counter() - start)
     time.sleep(0.1)  # Lets its threads stop spinning.
     return 1e3 * statistics.median(times[10:])
@@ -96,12 +97,12 @@ def main() -> None:
 
     prepare = Preprocessor({entry.key: entry.value for entry in onnx.load(path).metadata_props})
     train, test = (read_index(options.dataset, split) for split in ("train", "test"))
-    calibration = [prepare(*sample.read()) for sample in train[:: len(train) // 64]]
+    calibration = [prepare(*sample.read()) for sample in train[:: len(train) // 32]]
     if not known.exists():
         inputs = [(prepare(*sample.read()), prepare.labels.index(sample.label)) for sample in test]
         measured = {
             name: statistics.mean(float(run(x)["scores"].argmax() == label) for x, label in inputs)
-            for name, run in peers(path, calibration, 1, False)
+            for name, run in dict(peers(path, calibration, 1, False)).items()
         }
         known.write_text(json.dumps(measured))
     accuracies = json.loads(known.read_text())

@@ -35,12 +35,16 @@ def timed(work: Callable[[], Any], runs: int) -> tuple[float, Any]:
 
 def report(saved: Saved, name: str, theirs: float, agreement: str) -> None:
     ours = saved[f"{name}.ms"][0]
-    print(f"{name:16} Fathom {ours:8.1f} ms, peer {theirs:8.1f} ms, {theirs / ours:5.1f}x; {agreement}")
+    print(
+        f"{name:16} Fathom {ours:8.1f} ms, peer {theirs:8.1f} ms, {theirs / ours:5.1f}x; {agreement}"
+    )
 
 
 def layer(saved: Saved, name: str) -> bool:
     gamma, ridge = map(float, saved[f"{name}.penalty"])
-    signals, samples = (np.asfortranarray(saved[f"{name}.{part}"].T) for part in ("signals", "samples"))
+    signals, samples = (
+        np.asfortranarray(saved[f"{name}.{part}"].T) for part in ("signals", "samples")
+    )
     weights = {"lambda1": gamma, "lambda2": ridge, "mode": spams.PENALTY, "numThreads": 1}
 
     def code(atoms: Any) -> Any:
@@ -59,7 +63,12 @@ def layer(saved: Saved, name: str) -> bool:
     used = f"{codes.nnz / signals.shape[1]:.1f} atoms a signal"
     report(saved, f"{name}.coding", min(theirs, prepared), f"objective {gap:+.4%}, {used}")
 
-    one_pass = {"K": atoms.shape[1], "batchsize": 512, "iter": samples.shape[1] // 512, "verbose": False}
+    one_pass = {
+        "K": atoms.shape[1],
+        "batchsize": 512,
+        "iter": samples.shape[1] // 512,
+        "verbose": False,
+    }
     theirs, learned = timed(lambda: spams.trainDL(samples, **one_pass, **weights), 1)
     own, other = (objective(d, code(d).toarray()) for d in (saved[f"{name}.learned"], learned))
     report(saved, f"{name}.learning", theirs, f"objective on another image {own / other - 1:+.2%}")
@@ -69,10 +78,14 @@ def layer(saved: Saved, name: str) -> bool:
 def shapes(saved: Saved) -> bool:
     program, cloud, written = WORK / "pcl", WORK / "cloud", WORK / "features"
     if not program.exists():
-        headers = [f"-I{path}" for path in [*Path("/usr/include").glob("pcl-*"), "/usr/include/eigen3"]]
+        headers = [
+            f"-I{path}" for path in [*Path("/usr/include").glob("pcl-*"), "/usr/include/eigen3"]
+        ]
         libraries = [f"-lpcl_{name}" for name in ("features", "search", "kdtree", "common")]
         source = ROOT / "benches/pcl.cpp"
-        subprocess.run(["g++", "-std=c++17", "-O2", *headers, source, "-o", program, *libraries], check=True)
+        subprocess.run(
+            ["g++", "-std=c++17", "-O2", *headers, source, "-o", program, *libraries], check=True
+        )
     saved["cloud"].tofile(cloud)
     times = [float(word) for word in subprocess.check_output([program, cloud, written]).split()]
     count = len(saved["cloud"]) // 6
@@ -94,7 +107,10 @@ def svm(saved: Saved) -> bool:
     x = np.c_[saved["second.samples"][: len(truths)], np.ones(len(truths))]
     signs = np.where(truths[:, None] == np.arange(dual.shape[1]), 1, -1)
     theirs = LinearSVC(C=10, fit_intercept=False, tol=1e-6, max_iter=100000).fit(x, truths).coef_.T
-    own, other = ((w**2).sum() / 2 + 10 * (np.maximum(1 - signs * (x @ w), 0) ** 2).sum() for w in (x.T @ dual, theirs))
+    own, other = (
+        (w**2).sum() / 2 + 10 * (np.maximum(1 - signs * (x @ w), 0) ** 2).sum()
+        for w in (x.T @ dual, theirs)
+    )
     print(f"svm              objective {own / other - 1:+.4%}")
     return bool(own < 1.001 * other)
 
@@ -102,7 +118,11 @@ def svm(saved: Saved) -> bool:
 def main() -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     paths = [Path(path).resolve() for path in sys.argv[1:3]]
-    subprocess.run(["cargo", "bench", "-q", "--bench", "sparse", "--", *paths, WORK / "saved"], cwd=ROOT, check=True)
+    subprocess.run(
+        ["cargo", "bench", "-q", "--bench", "sparse", "--", *paths, WORK / "saved"],
+        cwd=ROOT,
+        check=True,
+    )
     saved = load_file(WORK / "saved")
     with threadpool_limits(1):
         agree = [layer(saved, "first"), layer(saved, "second"), shapes(saved), svm(saved)]

@@ -19,7 +19,7 @@ pub use images::Images;
 pub(crate) use live::lock;
 pub use live::{State, Stop, Vitals};
 pub use paced::Paced;
-pub(crate) use pairing::find_frames;
+pub(crate) use pairing::{Folders, find_frames};
 pub use raw::{Geometry, RawFrame};
 pub use replay::Replay;
 pub(crate) use replay::UNITS_TOPIC;

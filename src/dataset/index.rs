@@ -6,7 +6,7 @@ use csv::{Reader, ReaderBuilder, StringRecord, Trim};
 
 use super::{Pixels, Sample, Split};
 use crate::files::{folder_of, read_long_text};
-use crate::source::FrameFiles;
+use crate::source::{Folders, FrameFiles};
 use crate::{Error, Result};
 
 const MAX_INDEX_BYTES: u64 = 256 << 20;
@@ -33,7 +33,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Sample>> {
     let problem = "no header row with the columns color, depth and label";
     let (mut reader, header) = found.ok_or_else(|| Error::dataset(path, problem))?;
     let columns = columns(&header).map_err(|problem| Error::dataset(path, problem))?;
-    let mut samples = Vec::new();
+    let (mut samples, mut folders) = (Vec::new(), Folders::default());
     for record in reader.records() {
         let record = record.map_err(|error| Error::dataset(path, error))?;
         let line = record.position().map_or(0, csv::Position::line);
@@ -45,7 +45,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Sample>> {
         }
         if record.iter().any(|cell| !cell.is_empty()) && record != header {
             let cells = columns.map(|column| column.map(|i| record.get(i).unwrap_or("")));
-            samples.push(sample(folder_of(path), cells).map_err(fail)?);
+            samples.push(sample(folder_of(path), cells, &mut folders).map_err(fail)?);
         }
     }
     Ok(samples)
@@ -86,7 +86,7 @@ fn columns(header: &StringRecord) -> Result<[Option<usize>; 6], String> {
     Ok(columns)
 }
 
-fn sample(root: &Path, cells: [Option<&str>; 6]) -> Result<Sample, String> {
+fn sample(root: &Path, cells: [Option<&str>; 6], folders: &mut Folders) -> Result<Sample, String> {
     let filled = |column: usize| cells[column].filter(|cell| !cell.is_empty());
     let required = |column| filled(column).ok_or_else(|| format!("`{}` is empty", COLUMNS[column]));
     let file = |cell: &str| {
@@ -98,9 +98,8 @@ fn sample(root: &Path, cells: [Option<&str>; 6]) -> Result<Sample, String> {
         }
     };
     let color = file(required(0)?)?;
-    let beside = color.ancestors().skip(1).take(2).filter(|folder| folder.starts_with(root));
-    let intrinsic = beside.chain([root]).map(|f| f.join("intrinsic.json")).find(|f| f.is_file());
     let (depth, mask) = (file(required(1)?)?, filled(3).map(file).transpose()?);
+    let intrinsic = folders.intrinsic(&color, &depth, root).map_err(|error| error.to_string())?;
     let split = |cell| {
         Split::from_name(cell).ok_or(format!("the split {cell:?} is not train, val or test"))
     };

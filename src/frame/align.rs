@@ -113,11 +113,11 @@ impl Aligner {
                     // Each arm is compiled with its model known, so that the loop vectorises.
                     match color.distortion {
                         Distortion::None => self.project(y, row, Distortion::None, &mut patches),
-                        lens @ Distortion::BrownConrady(_) => {
-                            self.project(y, row, lens, &mut patches)
+                        Distortion::BrownConrady(k) => {
+                            self.project(y, row, Distortion::BrownConrady(k), &mut patches)
                         }
-                        lens @ Distortion::ModifiedBrownConrady(_) => {
-                            self.project(y, row, lens, &mut patches)
+                        Distortion::ModifiedBrownConrady(k) => {
+                            self.project(y, row, Distortion::ModifiedBrownConrady(k), &mut patches)
                         }
                         lens => self.project(y, row, lens, &mut patches),
                     }
@@ -139,11 +139,16 @@ impl Aligner {
         let [x1, y1] = self.rays.each_ref().map(|rays| &rays[first + count + 2..][..count]);
         let (starts, sizes) = (&mut patches.starts[..count], &mut patches.sizes[..count]);
         let (width, height) = (color.width as i32, color.height as i32);
-        let corner = |x: f32, y: f32, z: f32| {
-            let [px, py, pz] = [0, 1, 2].map(|i| (a[i] * x + b[i] * y + c[i]) * z + shift[i]);
-            let nearness = 1.0 / pz;
-            let (u, v) = distortion.apply(px * nearness, py * nearness);
-            (nearest_pixel(u * pinhole.fx + pinhole.cx), nearest_pixel(v * pinhole.fy + pinhole.cy))
+        let corner = {
+            #[inline(always)]
+            |x: f32, y: f32, z: f32| {
+                let nearness = 1.0 / ((a[2] * x + b[2] * y + c[2]) * z + shift[2]);
+                let (u, v) = distortion.apply(
+                    ((a[0] * x + b[0] * y + c[0]) * z + shift[0]) * nearness,
+                    ((a[1] * x + b[1] * y + c[1]) * z + shift[1]) * nearness,
+                );
+                (next_pixel(u * pinhole.fx + pinhole.cx), next_pixel(v * pinhole.fy + pinhole.cy))
+            }
         };
         for i in 0..count {
             let z = f32::from(row[i]);
@@ -158,12 +163,13 @@ impl Aligner {
     }
 }
 
-/// Rounds by adding a number at which floats are whole. Anything wild lands off the image.
+/// Rounds up, as librealsense does on x86, by adding a number at which floats are whole. Anything
+/// wild lands off the image.
 #[inline(always)]
 #[allow(clippy::manual_clamp, reason = "NaN must not pass")]
-fn nearest_pixel(at: f32) -> i32 {
+fn next_pixel(at: f32) -> i32 {
     const WHOLE: f32 = 12_582_912.0;
-    (at.max(-1e4).min(1e4) + WHOLE).to_bits() as i32 - WHOLE.to_bits() as i32
+    (at.max(-1e4).min(1e4) + 0.5 + WHOLE).to_bits() as i32 - WHOLE.to_bits() as i32
 }
 
 /// The colour pixels that each depth pixel of a row covers.
@@ -188,26 +194,31 @@ impl Patches {
         const BEYOND: [u64; 5] = [!0, !0 << 16, !0 << 32, !0 << 48, 0];
         let tallest =
             self.sizes.iter().map(|size| size >> 8).max().unwrap_or(0).clamp(2, 4) as usize;
-        for i in (0..PASSES).flat_map(|pass| (pass..row.len()).step_by(PASSES)) {
-            let (start, size, z) =
-                (self.starts[i] as usize, self.sizes[i] as usize, row[i].wrapping_sub(1));
-            let (across, down) = (size & 255, size >> 8);
-            if size == 0 {
-                continue;
-            }
-            match out.get_mut(start..start + 3 * width + 4).filter(|_| across <= 4 && down <= 4) {
-                Some(block) => {
-                    let own = (u64::from(z) * 0x0001_0001_0001_0001) | BEYOND[across];
-                    for dy in 0..tallest {
-                        let new: [u16; 4] = bytemuck::cast(if dy < down { own } else { !0 });
-                        if let Some(old) = block[dy * width..].first_chunk_mut::<4>() {
-                            *old = std::array::from_fn(|lane| old[lane].min(new[lane]));
+        let (sizes, starts, stride) =
+            (&self.sizes[..row.len()], &self.starts[..row.len()], row.len().div_ceil(PASSES));
+        for pass in 0..PASSES {
+            for i in (0..stride).map(|turn| turn * PASSES + pass).take_while(|&i| i < row.len()) {
+                let (start, size, z) =
+                    (starts[i] as usize, sizes[i] as usize, row[i].wrapping_sub(1));
+                let (across, down) = (size & 255, size >> 8);
+                if size == 0 {
+                    continue;
+                }
+                match out.get_mut(start..start + 3 * width + 4).filter(|_| across <= 4 && down <= 4)
+                {
+                    Some(block) => {
+                        let own = (u64::from(z) * 0x0001_0001_0001_0001) | BEYOND[across];
+                        for dy in 0..tallest {
+                            let new: [u16; 4] = bytemuck::cast(if dy < down { own } else { !0 });
+                            if let Some(old) = block[dy * width..].first_chunk_mut::<4>() {
+                                *old = std::array::from_fn(|lane| old[lane].min(new[lane]));
+                            }
                         }
                     }
-                }
-                None => {
-                    for line in out[start..].chunks_mut(width).take(down) {
-                        line[..across].iter_mut().for_each(|old| *old = z.min(*old));
+                    None => {
+                        for line in out[start..].chunks_mut(width).take(down) {
+                            line[..across].iter_mut().for_each(|old| *old = z.min(*old));
+                        }
                     }
                 }
             }
@@ -240,7 +251,7 @@ mod tests {
                     rig.depth.distortion.remove(seen.truncate()).extend(1.0) * f32::from(z) / 1e3;
                 let point = rig.depth_to_color.transform_point3(point);
                 let bent = rig.color.distortion.apply(point.x / point.z, point.y / point.z);
-                rig.color.intrinsics.project(Vec2::from(bent).extend(1.0)).round().as_ivec2()
+                rig.color.intrinsics.project(Vec2::from(bent).extend(1.0)).ceil().as_ivec2()
             });
             for v in first.y.max(0)..=last.y.min(out.height() as i32 - 1) {
                 for u in first.x.max(0)..=last.x.min(out.width() as i32 - 1) {
@@ -305,6 +316,6 @@ mod tests {
         let depth =
             DepthImage::from_fn(100, 20, |x, _| if (40..50).contains(&x) { 500 } else { 5000 });
         let aligned = Aligner::new(rig).unwrap().align(&depth).unwrap();
-        assert_eq!([35, 45, 51, 59, 63].map(|x| aligned[(x, 10)]), [5000, 0, 500, 500, 5000]);
+        assert_eq!([35, 46, 52, 59, 63].map(|x| aligned[(x, 10)]), [5000, 0, 500, 500, 5000]);
     }
 }

@@ -49,19 +49,20 @@ impl Distortion {
     #[inline(always)]
     pub fn apply(self, x: f32, y: f32) -> (f32, f32) {
         let square = x * x + y * y;
-        let brown = |[k1, k2, p1, p2, k3]: [f32; 5], modified: bool| {
+        if let Self::BrownConrady([k1, k2, p1, p2, k3])
+        | Self::ModifiedBrownConrady([k1, k2, p1, p2, k3]) = self
+        {
             let radial = 1.0 + square * (k1 + square * (k2 + square * k3));
-            let (u, v) = if modified { (x * radial, y * radial) } else { (x, y) };
-            (
+            let (u, v) =
+                if let Self::BrownConrady(_) = self { (x, y) } else { (x * radial, y * radial) };
+            return (
                 x * radial + 2.0 * p1 * u * v + p2 * (square + 2.0 * u * u),
                 y * radial + 2.0 * p2 * u * v + p1 * (square + 2.0 * v * v),
-            )
-        };
+            );
+        }
         let radius = square.sqrt().max(f32::EPSILON);
         let bent = match self {
-            Self::None => return (x, y),
-            Self::BrownConrady(k) => return brown(k, false),
-            Self::ModifiedBrownConrady(k) => return brown(k, true),
+            Self::None | Self::BrownConrady(_) | Self::ModifiedBrownConrady(_) => return (x, y),
             Self::FTheta(field) => (2.0 * radius * (field / 2.0).tan()).atan() / field,
             Self::KannalaBrandt(k) => {
                 let angle = radius.atan();

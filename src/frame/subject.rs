@@ -54,9 +54,9 @@ impl<'a> Subject<'a> {
         Ok(Cow::Owned(foreground(self.frame.depth(), self.rect, scale)))
     }
 
-    /// The longer side of its mask's outline, at its median depth. That needs a mask and
-    /// calibration.
-    pub fn size_m(&self) -> Option<f32> {
+    /// The longer side and the width of its mask's outline, at its median depth. That needs a mask
+    /// and calibration.
+    pub fn size_m(&self) -> Option<[f32; 2]> {
         let (mask, camera) = (self.mask?, self.frame.camera("measuring").ok()?);
         let tight = mask.outline()?;
         let masked = |(y, row): (usize, &'a [bool])| {
@@ -64,8 +64,8 @@ impl<'a> Subject<'a> {
             depths.step_by(3).filter(|&(&z, &inside)| inside && z != 0).map(|(&z, _)| z)
         };
         let middle = median(mask.rows().enumerate().step_by(3).flat_map(masked).collect())?;
-        let angle = (tight.width() as f32 / camera.intrinsics.fx)
-            .max(tight.height() as f32 / camera.intrinsics.fy);
-        Some(angle * f32::from(middle) / camera.depth_scale.units_per_metre())
+        let z_m = f32::from(middle) / camera.depth_scale.units_per_metre();
+        let width = tight.width() as f32 / camera.intrinsics.fx * z_m;
+        Some([width.max(tight.height() as f32 / camera.intrinsics.fy * z_m), width])
     }
 }

@@ -175,7 +175,8 @@ impl Job<'_> {
 
     /// The concatenated `output`s of every view.
     fn features(&self, output: fn(usize) -> String) -> Result<(FeatureStore, Vec<Row>)> {
-        let network = self.streams.network(output, Precision::F32)?;
+        let narrow = Precision::narrow().filter(|_| self.streams.metadata.narrow_by_default);
+        let network = self.streams.network(output, narrow.unwrap_or_default())?;
         let width = network
             .engine
             .output_shapes()

@@ -14,11 +14,15 @@ const RIDGE: f32 = 0.1;
 /// Beyond about this many rows, neighbouring views of a class are averaged.
 const ROW_BUDGET: usize = 2048;
 /// A subject is unknown unless its embedding has this cosine with its class's mean...
-const LIKENESS: f32 = 0.37;
+const LIKENESS: f32 = 0.32;
 /// ...or, in a class whose own views differ widely, this share of their usual cosine.
 const SHARE_OF_USUAL: f32 = 0.7;
 /// An object is at most this many times smaller or larger than the examples of its class.
 const SIZE_RATIO: f32 = 1.5;
+/// Being wider than a class's examples counts against it, by this much for each unit of the log
+/// ratio beyond the slack. Unlike height, width hardly changes as a camera looks further down.
+const WIDTH_PENALTY: f32 = 40.0;
+const WIDTH_SLACK: f32 = 0.15;
 
 pub(super) struct Taught {
     pub labels: Vec<String>,
@@ -33,6 +37,7 @@ struct Class {
     least_likeness: f32,
     /// The least and greatest size, where the examples have masks and calibration.
     sizes_m: Option<[f32; 2]>,
+    widest_m: Option<f32>,
 }
 
 impl Taught {
@@ -75,13 +80,17 @@ impl Taught {
         let cut = rect != bounds
             && rect.grown(1, bounds).area() < (rect.width() + 2) * (rect.height() + 2);
         let fits = |class: &Class| match (size_m, class.sizes_m) {
-            (Some(size), Some([least, most])) => {
+            (Some([size, _]), Some([least, most])) => {
                 (cut || size * SIZE_RATIO >= least) && size <= most * SIZE_RATIO
             }
             _ => true,
         };
         for (logit, class) in logits.iter_mut().zip(&self.classes) {
-            *logit = if fits(class) { *logit } else { f32::MIN };
+            let excess = size_m
+                .zip(class.widest_m)
+                .map_or(0.0, |([_, width], widest)| (width / widest).ln());
+            let penalty = WIDTH_PENALTY * (excess - WIDTH_SLACK).max(0.0);
+            *logit = if fits(class) { *logit - penalty } else { f32::MIN };
         }
         let Some(class) = best(&logits).map(|class| &self.classes[class]) else {
             return Ok(Prediction::default());
@@ -115,14 +124,16 @@ impl Class {
             lesson.views.iter().map(|view| likeness(&view.embeddings)).sum::<f32>() / count as f32;
         let lowered =
             if count > 1 { (SHARE_OF_USUAL * usual).max(LIKENESS / 2.0) } else { LIKENESS };
-        let sizes = || lesson.views.iter().filter_map(|view| view.size_m);
+        let measured = || lesson.views.iter().filter_map(|view| view.size_m);
+        let widest_m = measured().map(|[_, width]| width).reduce(f32::max);
+        let sizes = || measured().map(|[size, _]| size);
         let sizes_m = sizes().reduce(f32::min).zip(sizes().reduce(f32::max)).map(Into::into);
-        Self { direction: unit(total), least_likeness: lowered.min(LIKENESS), sizes_m }
+        Self { direction: unit(total), least_likeness: lowered.min(LIKENESS), sizes_m, widest_m }
     }
 }
 
-/// An object's size, where it can be measured. A place has none.
-fn size_m(model: &Model, subject: &Subject) -> Option<f32> {
+/// An object's longer side and width, where it can be measured. A place has none.
+fn size_m(model: &Model, subject: &Subject) -> Option<[f32; 2]> {
     (model.metadata().input.target == Target::Object).then(|| subject.size_m()).flatten()
 }
 

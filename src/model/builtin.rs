@@ -10,9 +10,10 @@ use super::recipe::BackboneSpec;
 use crate::{Error, Result};
 
 /// The name and head of each built-in model.
-pub(super) const BUILT_IN_MODELS: [(&str, &[u8]); 2] = [
+pub(super) const BUILT_IN_MODELS: [(&str, &[u8]); 3] = [
     ("scene", include_bytes!("../../models/scene.head")),
     ("object", include_bytes!("../../models/object.head")),
+    ("scene-accurate", include_bytes!("../../models/scene-accurate.head")),
 ];
 
 /// Tensors smaller than this keep their 32 bits in a head file.

@@ -6,12 +6,12 @@ use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer
 use super::framing::Framing;
 use super::resize_failed;
 use crate::Result;
-use crate::frame::{Frame, Rgb};
+use crate::frame::{ColorImage, Frame, Rect, Rgb};
 use crate::model::InputSpec;
 use crate::simd::vectorised;
 
 /// Colour is dead where nearly all of it lies within this many levels: black, white or blank.
-const DEAD_SPREAD: u8 = 10;
+const DEAD_SPREAD: u16 = 10;
 
 #[derive(Default)]
 pub(super) struct Buffers {
@@ -69,18 +69,29 @@ impl Buffers {
                 }
             },
         );
-        Ok(is_alive(&self.resized))
+        Ok(is_alive(image, from))
     }
 }
 
-/// Whether any channel varies, leaving out the odd hot pixel or status light.
-fn is_alive(pixels: &[Rgb]) -> bool {
-    let channels: [fn(&Rgb) -> u8; 3] = [|p| p.g, |p| p.r, |p| p.b];
-    channels.into_iter().any(|channel| {
-        let mut levels: Vec<u8> =
-            pixels.iter().step_by((pixels.len() / 500) | 1).map(channel).collect();
-        let (tail, last) = (levels.len() / 100, levels.len() - 1);
-        let low = *levels.select_nth_unstable(tail).1;
-        *levels.select_nth_unstable(last - tail).1 - low > DEAD_SPREAD
+/// Whether any channel varies over `rect`. Means of cells are compared, which leaves out a dark
+/// sensor's noise, and so is the odd hot pixel or status light.
+fn is_alive(image: &ColorImage, rect: Rect) -> bool {
+    const CELLS: usize = 16;
+    const SAMPLES: usize = 6;
+    let places = |start: usize, length: usize| -> [usize; CELLS * SAMPLES] {
+        std::array::from_fn(|i| start + i * length / (CELLS * SAMPLES))
+    };
+    let (columns, mut sums) = (places(rect.x0, rect.width()), [[0u16; CELLS * CELLS]; 3]);
+    for (down, y) in places(rect.y0, rect.height()).into_iter().enumerate() {
+        let row = image.row(y);
+        for (across, &x) in columns.iter().enumerate() {
+            let (cell, Rgb { r, g, b }) = (down / SAMPLES * CELLS + across / SAMPLES, row[x]);
+            sums.iter_mut().zip([r, g, b]).for_each(|(sums, level)| sums[cell] += u16::from(level));
+        }
+    }
+    sums.into_iter().any(|mut sums| {
+        let (tail, last) = (sums.len() / 100, sums.len() - 1);
+        let low = *sums.select_nth_unstable(tail).1;
+        *sums.select_nth_unstable(last - tail).1 - low > DEAD_SPREAD * (SAMPLES * SAMPLES) as u16
     })
 }

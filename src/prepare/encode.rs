@@ -41,14 +41,32 @@ impl Scaling {
 pub(super) fn encode(grid: &Grid, spec: &DepthSpec, scaling: Scaling, planes: &mut [f32]) {
     let level = |z: f32| ((z - scaling.near) * scaling.per_unit).clamp(0.0, 1.0);
     match spec.encoding {
-        DepthEncoding::Gradient => each_cell(grid, spec, scaling, planes, |z, across, down| {
-            let magnitude = (across * across + down * down).sqrt();
-            [level(z), magnitude / (1.0 + magnitude), direction(down, across) * (1.0 / TAU) + 0.5]
-        }),
-        DepthEncoding::Normals => each_cell(grid, spec, scaling, planes, |_, across, down| {
-            let facing = (1.0 + across * across + down * down).sqrt().recip();
-            [0.5 + 0.5 * across * facing, 0.5 + 0.5 * down * facing, facing]
-        }),
+        DepthEncoding::Gradient => each_cell(
+            grid,
+            spec,
+            scaling,
+            planes,
+            #[inline(always)]
+            |z, across, down| {
+                let magnitude = (across * across + down * down).sqrt();
+                [
+                    level(z),
+                    magnitude / (1.0 + magnitude),
+                    direction(down, across) * (1.0 / TAU) + 0.5,
+                ]
+            },
+        ),
+        DepthEncoding::Normals => each_cell(
+            grid,
+            spec,
+            scaling,
+            planes,
+            #[inline(always)]
+            |_, across, down| {
+                let facing = (1.0 + across * across + down * down).sqrt().recip();
+                [0.5 + 0.5 * across * facing, 0.5 + 0.5 * down * facing, facing]
+            },
+        ),
         DepthEncoding::Jet => each_cell(grid, spec, scaling, planes, |z, _, _| {
             [3.0, 2.0, 1.0].map(|peak| (1.5 - (4.0 * level(z) - peak).abs()).clamp(0.0, 1.0))
         }),

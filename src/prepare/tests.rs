@@ -57,7 +57,7 @@ fn holes_take_the_depth_around_them() {
 fn dead_input_is_seen_only_where_the_network_reads_it() {
     let mut spec = spec(DepthEncoding::Gradient, 32, 32);
     let no_depth = frame(64, 64, |x, y| if (x, y) == (5, 5) { 700 } else { 0 });
-    let dark = ColorImage::from_fn(64, 64, |x, y| [((x * 7 + y) % 5) as u8; 3].into());
+    let dark = ColorImage::from_fn(64, 64, |x, y| [((x * 7 + y * 3) % 4 * 5) as u8; 3].into());
     let dark = Frame::new(dark, DepthImage::from_fn(64, 64, |_, _| 900), Calibration::default());
     let dark = dark.unwrap();
     for (layout, alive) in [

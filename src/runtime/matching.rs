@@ -73,7 +73,7 @@ pub(super) struct Matching {
     pub known: Few<Option<usize>>,
 }
 
-/// After a break in the stream, one object alone is no evidence, and none is followed by itself.
+/// After a break in the stream, two thirds of what is seen must agree, and two objects at least.
 pub(super) fn match_objects(known: &[Look], seen: &[Look], continuous: bool) -> Matching {
     let mut pairs = Vec::new();
     for (k, s) in (0..known.len()).flat_map(|k| (0..seen.len()).map(move |s| (k, s))) {
@@ -104,7 +104,7 @@ pub(super) fn match_objects(known: &[Look], seen: &[Look], continuous: bool) -> 
     let (_, motion, mut matches) = best;
     if continuous {
         scene.assign(motion, STRIDE_M, &mut matches);
-    } else if matches.iter().flatten().count() < 2 {
+    } else if matches.iter().flatten().count() < (2 * seen.len()).div_ceil(3).max(2) {
         matches.fill(None);
     }
     Matching { motion, known: matches }

@@ -12,7 +12,7 @@ const VOTES: usize = 5;
 /// replays agree. Until then it runs on a thread that would be idle.
 const REFRESH_FRAMES: u64 = 3;
 /// A vote for "unknown" counts as much as a label of this confidence.
-const UNKNOWN_WEIGHT: f32 = 0.5;
+const UNKNOWN_WEIGHT: f32 = 0.25;
 /// A vote is forgotten once a newer one is this much later.
 const MEMORY: Duration = Duration::from_secs(5);
 

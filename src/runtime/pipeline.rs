@@ -24,6 +24,7 @@ const YOUNG_OBJECT_EVERY: Duration = Duration::from_millis(200);
 const YOUNG_VOTES: usize = 3;
 /// An object whose look has changed by this much is classified at once.
 const CHANGED: f32 = 0.6;
+const SURE: f32 = 0.75;
 
 /// What a pipeline does about objects.
 #[derive(Clone)]
@@ -195,12 +196,16 @@ fn name_objects(
     let spread =
         if urgent.len() < rayon::current_num_threads() { Spread::Pool } else { Spread::Serial };
     urgent.par_iter_mut().try_for_each(|(found, track)| {
-        if now.faint {
+        let prediction = classify(classifier, &now.frame, found, spread)?;
+        // Across a break, a sure answer that differs means another object, not a slip.
+        let differs = prediction.confidence >= SURE
+            && prediction.label != track.opinion.current(stamp_ns).0.label;
+        if now.faint || (differs && !now.continuous) {
             track.opinion = Opinion::default();
         }
         track.classified_as = track.look;
-        classify(classifier, &now.frame, found, spread)
-            .map(|prediction| track.opinion.add(prediction, stamp_ns))
+        track.opinion.add(prediction, stamp_ns);
+        Ok::<_, crate::Error>(())
     })?;
 
     steady.iter_mut().for_each(|(_, track)| track.opinion.collect(now.index));

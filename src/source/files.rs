@@ -73,8 +73,8 @@ impl FrameFiles {
     fn stated(&self, frame: &Frame) -> Result<Calibration> {
         #[derive(Deserialize)]
         struct Open3d {
-            width: Option<usize>,
-            height: Option<usize>,
+            width: Option<f32>,
+            height: Option<f32>,
             intrinsic_matrix: [f32; 9],
             depth_scale: Option<f32>,
         }
@@ -89,7 +89,7 @@ impl FrameFiles {
             }
             _ => return Err(bad(&"intrinsic_matrix must be [fx, 0, 0, 0, fy, 0, cx, cy, 1]")),
         };
-        let size = (frame.bounds().width(), frame.bounds().height());
+        let size = (frame.bounds().width() as f32, frame.bounds().height() as f32);
         let meant = (stated.width.unwrap_or(size.0), stated.height.unwrap_or(size.1));
         if meant != size && frame.calibration.intrinsics.is_none() {
             return Err(bad(&format!(

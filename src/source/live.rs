@@ -16,7 +16,7 @@ const STALE: Duration = Duration::from_secs(1);
 
 /// Asks sources to end. Clones share one flag.
 #[derive(Clone, Debug, Default)]
-pub struct Stop(pub Arc<AtomicBool>);
+pub struct Stop(Arc<AtomicBool>);
 
 impl Stop {
     /// Makes each source that holds this give no more frames.
@@ -74,11 +74,14 @@ impl Vitals {
     /// Records a problem, and logs it unless it is the one already known.
     pub(super) fn trouble(&self, problem: String) {
         let mut state = lock(&self.state);
-        if state.1.as_ref() != Some(&problem) {
+        if state.0 != State::Starting {
+            state.0 = State::Recovering;
+        }
+        let known = state.1.replace(problem.clone());
+        drop(state);
+        if known.as_ref() != Some(&problem) {
             log::warn!("{problem}");
         }
-        let started = state.0 != State::Starting;
-        *state = (if started { State::Recovering } else { State::Starting }, Some(problem));
     }
 }
 

@@ -79,7 +79,7 @@ fn no_partner(image: &Path) -> Error {
 
 /// Folders' entries by lower-case stem, each folder read once.
 #[derive(Default)]
-struct Folders {
+pub(crate) struct Folders {
     entries: HashMap<PathBuf, HashMap<String, Vec<PathBuf>>>,
     stamps: HashMap<PathBuf, Vec<(f64, PathBuf)>>,
 }
@@ -88,20 +88,32 @@ impl Folders {
     /// The frame whose colour image is `color`, if it is one. Calibration is sought up to `root`.
     fn frame(&mut self, color: &Path, root: &Path) -> Result<Option<FrameFiles>> {
         let Some(depth) = self.partner(color, "depth")? else { return Ok(None) };
-        let folder = folder_of(color);
-        let own = partner_stems(&stem(color), "intrinsic");
+        let (intrinsic, mask) =
+            (self.intrinsic(color, &depth, root)?, self.partner(color, "mask")?);
+        Ok(Some(FrameFiles { color: color.into(), depth, mask, intrinsic }))
+    }
+
+    /// A frame's own calibration file, or else the nearest shared one up to `root`.
+    pub fn intrinsic(
+        &mut self,
+        color: &Path,
+        depth: &Path,
+        root: &Path,
+    ) -> Result<Option<PathBuf>> {
+        let (folder, own) = (folder_of(color), partner_stems(&stem(color), "intrinsic"));
         let is_json =
             |path: &Path| path.extension().is_some_and(|e| e.eq_ignore_ascii_case("json"));
         let mut intrinsic = self.one(folder, &own, is_json)?;
         let shared = folder.ancestors().take_while(|above| above.starts_with(root));
-        let over_siblings = (folder_of(&depth) != folder).then(|| above(folder));
-        for folder in [folder].into_iter().chain(shared).chain(over_siblings.as_deref()) {
+        let over_siblings = (folder_of(depth) != folder).then(|| above(folder));
+        for folder in
+            [folder].into_iter().chain(shared).chain(over_siblings.as_deref()).chain([root])
+        {
             if intrinsic.is_none() {
                 intrinsic = self.one(folder, &INTRINSIC_NAMES.map(String::from), is_json)?;
             }
         }
-        let mask = self.partner(color, "mask")?;
-        Ok(Some(FrameFiles { color: color.into(), depth, mask, intrinsic }))
+        Ok(intrinsic)
     }
 
     /// The image that has `word` where `color` has its word for colour.

@@ -100,7 +100,8 @@ fn a_balls_normals_point_out_of_it_and_its_spin_image_is_an_arc() {
 fn spin_images_and_fpfh_do_not_change_when_the_cloud_is_rotated_and_moved() {
     let turn = Quat::from_rotation_z(2.0) * Quat::from_rotation_x(0.2);
     let (here, there) = (ball(Quat::IDENTITY, Vec3::Z), ball(turn, Vec3::new(0.1, -0.05, 1.4)));
-    let describers: [(fn(&Cloud) -> Vec<f32>, f32); 2] =
+    type Describe = fn(&Cloud) -> Vec<f32>;
+    let describers: [(Describe, f32); 2] =
         [(|c| SpinGrid::PAPER.images(c), 0.02), (|c| fpfh(c, 0.025), 0.3)];
     for (describe, tolerance) in describers {
         let [a, b] = [&here, &there].map(|points| describe(&cloud_of(points)));
@@ -152,10 +153,10 @@ fn each_pixel_takes_its_nearest_seed() {
 fn the_odd_one_out_is_the_most_salient() {
     let in_dot = |x: usize, y: usize| (x % 30).abs_diff(15) < 5 && (y % 30).abs_diff(15) < 5;
     let odd = |x: usize, y: usize| (x / 30, y / 30) == (3, 1);
-    let colored = [[0.9, 0.2], [0.2, 0.9], [0.2, 0.2]].map(|[own, usual]| {
+    let colored = [[0.9, 0.6], [0.45, 0.6], [0.45, 0.6]].map(|[own, usual]| {
         Plane::from_fn(150, 150, |x, y| {
             if !in_dot(x, y) {
-                0.43
+                0.3
             } else if odd(x, y) {
                 own
             } else {

@@ -22,7 +22,7 @@ pub(super) struct McapReader {
 impl McapReader {
     pub fn new(file: File) -> Self {
         let options = LinearReaderOptions::default()
-            .with_validate_chunk_crcs(true)
+            .with_prevalidate_chunk_crcs(true)
             .with_record_length_limit(MAX_MESSAGE_BYTES);
         let (file, reader) = (BufReader::new(file), LinearReader::new_with_options(options));
         Self { file, reader, types: HashMap::new(), topics: HashMap::new() }

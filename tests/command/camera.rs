@@ -97,8 +97,8 @@ fn a_missing_program_or_library_is_explained() {
         1,
         &["absent", "--features realsense"],
     );
-    // A shell exits as the loader does, with 127, when it cannot find what it is to run.
-    place.write("unloadable.toml", "[camera]\ncapture_program = '/bin/sh'");
+    // This exits as the loader does for a library of the wrong version.
+    place.write("unloadable.toml", "[camera]\ncapture_program = '/bin/false'");
     place.refuses(
         "run realsense --scene none --config unloadable.toml",
         1,

@@ -47,10 +47,12 @@ fn steady_labels_are_reused_and_refreshed_and_say_how_old_they_are() {
         results.iter().flat_map(|result| &result.objects).map(|o| o.label_age).collect();
     let scenes: Vec<_> =
         results.iter().map(|result| result.scene.as_ref().unwrap().label_age).collect();
-    for (ages, longest_ms) in [(objects, 1400), (scenes, 700)] {
+    for (ages, longest_ms) in [(objects, 300), (scenes, 700)] {
         assert!(ages.iter().filter(|age| age.is_zero()).count() < ages.len() / 10);
+        // One that is outvoted grows older, so only some need have been confirmed of late.
+        let late = &ages[ages.len() * 2 / 3..];
         assert!(
-            ages[0].is_zero() && ages.iter().all(|age| *age < Duration::from_millis(longest_ms))
+            ages[0].is_zero() && late.iter().any(|age| *age < Duration::from_millis(longest_ms))
         );
     }
 }

@@ -12,7 +12,9 @@ def fathom(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(line, code=0):
-        done = subprocess.run([FATHOM, *line.split()], capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [FATHOM, *line.split()], capture_output=True, text=True, check=False, timeout=900
+        )
         assert done.returncode == code, done.stderr
         return done.stderr if code else done.stdout
 

@@ -57,7 +57,7 @@ fn main() -> ExitCode {
     // The signal is lost if the parent died before it was asked for.
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
     if std::os::unix::process::parent_id() != request.parent {
-        return ExitCode::FAILURE;
+        return ExitCode::SUCCESS;
     }
     let Err(last) = match &request.device {
         Some(device) => stream(device, &request),
@@ -77,7 +77,7 @@ fn report(report: &Report) {
     let line = serde_json::to_string(report).unwrap_or_default();
     // The first newline ends anything that the driver has printed.
     if write!(io::stdout(), "\n{line}\n").is_err() {
-        std::process::exit(1);
+        std::process::exit(0);
     }
 }
 
@@ -88,7 +88,7 @@ fn failed(problem: impl std::fmt::Display) -> Box<Report> {
 fn stream(device: &Device, request: &Request) -> Outcome<Infallible> {
     let frames = SharedFrames(io::stdin().as_fd().try_clone_to_owned().map_err(failed)?.into());
     let (mut faults, mut reset) = (Faults::new(request), request.reset);
-    let mut camera = loop {
+    let camera = loop {
         let opened = faults.before_opening().and_then(|()| match device {
             Device::Simulated => simulated::open(&request.settings),
             _ => realsense::open(device, &request.settings, &mut reset),
@@ -99,7 +99,8 @@ fn stream(device: &Device, request: &Request) -> Outcome<Infallible> {
         }
         std::thread::sleep(LOOK_EVERY);
     };
-    let mut sequence = 0;
+    // Never dropped: stopping a camera can hang.
+    let (mut camera, mut sequence) = (std::mem::ManuallyDrop::new(camera), 0);
     loop {
         let Some(Capture { color, depth, rig, device_ns }) = faults.spoil(camera.capture()?)?
         else {

@@ -29,7 +29,7 @@ use crate::{Camera, Capture, Outcome, failed, report};
 const STREAMS: [(Rs2StreamKind, Rs2Format); 2] =
     [(Rs2StreamKind::Color, Rs2Format::Rgb8), (Rs2StreamKind::Depth, Rs2Format::Z16)];
 /// The end of a recording looks like a timeout, so a pause this long is taken for it.
-const END_OF_PLAYBACK: Duration = Duration::from_millis(800);
+const END_OF_PLAYBACK: Duration = Duration::from_millis(600);
 /// How long a camera takes to leave the bus after a reset.
 const RESET_TIME: Duration = Duration::from_secs(2);
 

@@ -38,9 +38,12 @@ impl Inspect {
         if let Some(folder) = &self.pictures {
             self.draw(folder, settings)?;
         }
+        let listed =
+            |extension| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension));
+        let is_listing = self.name == "sim" || listed("csv") || listed("mat");
         let facts = if Replay::is_recording(path) {
             recording(path)?
-        } else if !is_built_in(&self.name) && path.is_dir() {
+        } else if !is_built_in(&self.name) && (path.is_dir() || is_listing) {
             dataset(path, settings)?
         } else {
             model(&self.name, settings)?

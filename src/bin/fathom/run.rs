@@ -71,7 +71,14 @@ impl Run {
 
     fn pipeline(&self, settings: &Settings) -> fathom::Result<Pipeline> {
         let open = |name: &str, target| {
-            Classifier::open(name, target, &settings.classifier_options(), &Bar)
+            let classifier = Classifier::open(name, target, &settings.classifier_options(), &Bar)?;
+            let made_for = classifier.model().metadata().input.target;
+            if made_for != target {
+                log::warn!(
+                    "{name} was made for the {made_for:?} target, and is used for {target:?}"
+                );
+            }
+            fathom::Result::Ok(classifier)
         };
         let (scene, objects) = rayon::join(
             || match self.scene.as_deref().or(settings.scene.as_deref()).unwrap_or("scene") {

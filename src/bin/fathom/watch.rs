@@ -8,6 +8,7 @@ use fathom::runtime::Health;
 use fathom::source::camera::Fault;
 use fathom::source::{self, Source, Stop};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
 
 use crate::Failure;
 use crate::config::Settings;
@@ -41,15 +42,20 @@ impl SourceArgs {
     }
 }
 
-/// Makes SIGINT and SIGTERM ask for a clean stop. A second one ends the process at once.
+/// Makes SIGINT and SIGTERM ask for a clean stop. Another one, a second or more later, ends the
+/// process; `timeout` sends two at once.
 pub fn stop_on_signals() -> Result<Stop, Failure> {
-    let stop = Stop::default();
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, stop.0.clone())?;
-        signal_hook::flag::register(signal, stop.0.clone())?;
-    }
-    // A file that reaches its size limit is then an error like a full disk, not the end.
-    signal_hook::flag::register(SIGXFSZ, Default::default())?;
+    // With SIGXFSZ caught, a file at its size limit is an error like a full disk, not the end.
+    let (mut signals, stop) = (Signals::new([SIGINT, SIGTERM, SIGXFSZ])?, Stop::default());
+    let (asked, mut first) = (stop.clone(), None);
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+            asked.request();
+            if first.get_or_insert_with(Instant::now).elapsed() >= Duration::from_secs(1) {
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        }
+    })?;
     Ok(stop)
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Lesson {
 pub(super) struct Example {
     /// As it is, and mirrored.
     pub embeddings: [Vec<f32>; 2],
-    pub size_m: Option<f32>,
+    pub size_m: Option<[f32; 2]>,
     /// Examples that share this are held out together.
     pub group: usize,
 }
@@ -91,15 +91,15 @@ pub(super) fn each_lesson(
     Ok(())
 }
 
-/// A record is a size in metres (0 for none), then the two embeddings; all 0 for dead input.
+/// A record is two sizes in metres (0 for none), then the two embeddings; all 0 for dead input.
 fn record_length(width: usize) -> usize {
-    1 + 2 * width
+    2 + 2 * width
 }
 
 fn record(model: &Model, dataset: &Dataset, sample: &Sample, width: usize) -> Result<Vec<f16>> {
     let view = dataset.load(sample)?;
     let mirrored = augment(&view, &AugmentSpec::default(), &model.metadata().input, 1, 0)?;
-    let mut values = vec![size_m(model, &view.subject()?).unwrap_or(0.0)];
+    let mut values = size_m(model, &view.subject()?).unwrap_or_default().to_vec();
     for view in [&view, &mirrored] {
         values
             .extend(model.answer(&view.subject()?, Spread::Serial)?.unwrap_or_default().embedding);
@@ -117,8 +117,9 @@ fn lesson(samples: &[&Sample], records: &[f16], width: usize) -> Lesson {
     let example = |(index, record): (usize, &[f16])| {
         let own = samples[index].group.as_ref().filter(|_| grouped);
         let first = own.and_then(|own| samples.iter().position(|s| s.group.as_ref() == Some(own)));
-        let embeddings = [&record[1..=width], &record[1 + width..]].map(|half| half.to_f32_vec());
-        let size_m = Some(record[0].to_f32()).filter(|&size| size > 0.0);
+        let embeddings =
+            [&record[2..2 + width], &record[2 + width..]].map(|half| half.to_f32_vec());
+        let size_m = Some([record[0], record[1]].map(f16::to_f32)).filter(|size| size[1] > 0.0);
         let alive = embeddings[0].iter().any(|&value| value != 0.0);
         alive.then_some(Example { embeddings, size_m, group: first.unwrap_or(index) })
     };

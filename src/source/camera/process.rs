@@ -17,8 +17,8 @@ use crate::{Error, Result};
 
 const PROGRAM: &str = "fathom-capture";
 const MAX_LINE_BYTES: usize = 1 << 16;
-/// The exit code of a program whose shared library the loader cannot find.
-const NO_LIBRARY: i32 = 127;
+/// The loader's exit codes for a shared library of the wrong version, and for a missing one.
+const NO_LIBRARY: [Option<i32>; 2] = [Some(1), Some(127)];
 const PROBE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What came from the child.
@@ -98,7 +98,7 @@ impl Capture {
     pub fn cause_of_exit(&mut self) -> Result<String> {
         let program = self.program.display().to_string();
         match self.child.as_mut().and_then(|child| exit_within(child, 10 * GLANCE)) {
-            Some(status) if status.code() == Some(NO_LIBRARY) => Err(Error::Camera {
+            Some(status) if NO_LIBRARY.contains(&status.code()) => Err(Error::Camera {
                 problem: format!(
                     "{program} cannot load librealsense; install the version that it was built \
                      with, or add its folder to LD_LIBRARY_PATH"

@@ -36,6 +36,11 @@ pub(super) fn supervise(
             Attempt { request: &mut request, clock: &mut clock, mailbox, first_frame: None };
         let Some(problem) = attempt.run()? else { return Ok(()) };
         let streamed = attempt.first_frame.map(|first| first.elapsed());
+        // A recording that is started again would play from its beginning.
+        if matches!(request.device, Some(Device::Playback(_))) && request.settings.faults.is_empty()
+        {
+            return if streamed.is_some() { Ok(()) } else { Err(Error::Camera { problem }) };
+        }
         mailbox.vitals.trouble(format!("{problem}; starting the camera again"));
         let pause;
         (pause, request.reset) = policy.after_failure(streamed, Instant::now());

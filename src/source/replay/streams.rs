@@ -177,7 +177,10 @@ impl Streams {
             if !(now_or_never || (settled && (calibrated || self.depth.is_some()))) {
                 return Ok(None);
             }
-            let tolerance_ns = depths.period_ns().map_or(SECOND_NS / 8, |period| period / 4 * 3);
+            let tolerance_ns = depths
+                .period_ns()
+                .or(colors.period_ns())
+                .map_or(SECOND_NS / 3, |period| period / 4 * 3);
             let gaps = depths.waiting.iter().map(|depth| later_by(depth).unsigned_abs()).zip(0..);
             let nearest = gaps.min().filter(|&(gap, _)| gap <= tolerance_ns.into());
 
