@@ -12,7 +12,7 @@ use crate::classify::dot;
 /// Signals that are coded together on one thread.
 const PIECE: usize = 256;
 /// How much of an atom's past evidence is kept at each batch.
-const MEMORY: f32 = 0.7;
+const MEMORY: f32 = 0.85;
 
 /// `count` atoms of unit length, one a column, from one pass over `samples`: a signal a row, in
 /// random order. It calls `step` after each batch.

@@ -108,18 +108,23 @@ pub fn fpfh(cloud: &Cloud, radius_m: f32) -> Vec<f32> {
 
 /// The viewpoint feature histogram: 45 bins each of θ, α and φ against the centroid and the mean
 /// normal, 45 left empty where PCL can put d, and 128 of the normals against the line of sight.
+///
+/// As the baseline, it keeps PCL 1.13's habits: α and φ are binned from -π to π like θ, and the
+/// line of sight is normalised with its homogeneous 1.
 pub fn vfh(cloud: &Cloud) -> Vec<f32> {
     let share = 1.0 / cloud.iter().len() as f32;
     let mean = |(points, normals): (Vec3, Vec3), (point, normal): (Vec3, Vec3)| {
         (points + point * share, normals + normal * share)
     };
     let (centroid, mean_normal) = cloud.iter().fold((Vec3::ZERO, Vec3::ZERO), mean);
-    let (mut histogram, sight) = (vec![0.0; VFH_LENGTH], -centroid.normalize_or(Vec3::Z));
+    let (mut histogram, sight) =
+        (vec![0.0; VFH_LENGTH], -centroid.extend(1.0).normalize().truncate());
     for (point, normal) in cloud.iter() {
         for (part, value) in
             quadruple(point - centroid, mean_normal, normal)[..3].iter().enumerate()
         {
-            histogram[part * VFH_BINS + bin(*value, VFH_BINS) as usize] += share;
+            let value = if part == 0 { *value } else { (2.0 * value - 1.0) / TAU + 0.5 };
+            histogram[part * VFH_BINS + bin(value, VFH_BINS) as usize] += share;
         }
         histogram[4 * VFH_BINS + bin(0.5 * (normal.dot(sight) + 1.0), VIEW_BINS) as usize] += share;
     }

@@ -123,7 +123,7 @@ fn a_plane_facing_the_camera_fills_the_middle_bins() {
     let cloud = Cloud::new(&points);
     let (local, global) = (fpfh(&cloud, 0.02), vfh(&cloud));
     assert!([5, 16, 27].iter().all(|&bin| (local[210 * 44 + bin] - 1.0).abs() < 1e-4));
-    assert!([22, 67, 112, 307].iter().all(|&bin| (global[bin] - 1.0).abs() < 1e-4));
+    assert!([22, 67, 112, 283].iter().all(|&bin| (global[bin] - 1.0).abs() < 1e-4));
 }
 
 #[test]

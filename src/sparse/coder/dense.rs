@@ -9,6 +9,21 @@ use super::{MAX_SWEEPS, Penalty, TOLERANCE};
 /// So many atoms share one pass over the codes.
 const BLOCK: usize = 4;
 
+/// The atoms that any signal in the lanes has used. The rest add nothing to a sum.
+#[derive(Default)]
+struct Used {
+    atoms: Vec<usize>,
+    flags: Vec<bool>,
+}
+
+impl Used {
+    fn reset(&mut self, atoms: usize) {
+        self.atoms.clear();
+        self.flags.clear();
+        self.flags.resize(atoms, false);
+    }
+}
+
 pub(super) struct Sweeper {
     /// For each block of atoms and then each atom, minus their products; 0 for an atom and itself.
     couplings: Vec<[f32; BLOCK]>,
@@ -37,7 +52,7 @@ impl Sweeper {
     fn code_with<S: Simd>(&self, simd: S, values: &mut Mat<f32>) {
         let (lanes, zero) = (S::f32s::LEN, [S::f32s::splat(simd, 0.0); 2]);
         let (mut correlations, mut codes) = (vec![zero; self.padded], vec![zero; self.padded]);
-        let mut staged = [0.0; 32];
+        let (mut staged, mut used) = ([0.0; 32], Used::default());
         for first in (0..values.nrows()).step_by(2 * lanes) {
             let signals = first..values.nrows().min(first + 2 * lanes);
             for (atom, pair) in correlations.iter_mut().enumerate().take(values.ncols()) {
@@ -53,8 +68,9 @@ impl Sweeper {
                 ];
             }
             codes.fill(zero);
-            for sweep in 0..MAX_SWEEPS {
-                if self.sweep(simd, &correlations, &mut codes, sweep == 0)
+            used.reset(self.padded);
+            for _ in 0..MAX_SWEEPS {
+                if self.sweep(simd, &correlations, &mut codes, &mut used)
                     <= TOLERANCE * self.penalty.gamma
                 {
                     break;
@@ -80,7 +96,7 @@ impl Sweeper {
         simd: S,
         correlations: &[[S::f32s; 2]],
         codes: &mut [[S::f32s; 2]],
-        first: bool,
+        used: &mut Used,
     ) -> f32 {
         let Penalty { gamma, lambda } = self.penalty;
         let (high, low) = (S::f32s::splat(simd, gamma), S::f32s::splat(simd, -gamma));
@@ -94,10 +110,8 @@ impl Sweeper {
                 correlations[own + 2],
                 correlations[own + 3],
             ];
-            // In the first sweep, the atoms still to come have no coefficients.
-            for (code, coupling) in
-                codes.iter().zip(&couplings[..if first { own } else { self.padded }])
-            {
+            for &other in &used.atoms {
+                let (code, coupling) = (&codes[other], &couplings[other]);
                 for (left, &coupling) in left.iter_mut().zip(coupling) {
                     let coupling = S::f32s::splat(simd, coupling);
                     *left =
@@ -105,6 +119,13 @@ impl Sweeper {
                 }
             }
             for atom in 0..BLOCK {
+                if !used.flags[own + atom] {
+                    if left[atom][0].abs().max(left[atom][1].abs()).reduce_max() <= gamma {
+                        continue;
+                    }
+                    used.flags[own + atom] = true;
+                    used.atoms.push(own + atom);
+                }
                 for half in 0..2 {
                     let rest = left[atom][half];
                     let best = (rest - rest.min(high).max(low)) * shrink;
