@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 from safetensors.numpy import load_file
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -38,6 +39,10 @@ def activations(fathom, backbone, taps, size=(160, 126)):
     session = onnxruntime.InferenceSession(model.SerializeToString())
     embedding, *found = session.run(None, {name: example[name] for name in ["color", "depth"]})
     np.testing.assert_allclose(embedding, example["embedding"], atol=1e-3)
+    if any(node.op_type == "Sigmoid" for node in model.graph.node):
+        # ONNX Runtime's approximate sigmoid alone is off by 1e-3 in EfficientNet's third stage.
+        inputs = {name: example[name] for name in ["color", "depth"]}
+        _, *found = ReferenceEvaluator(model).run(None, inputs)
     return torch.from_numpy(example["color"]).double(), found
 
 
