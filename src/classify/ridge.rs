@@ -13,7 +13,7 @@ use super::linalg::{Cholesky, add_product, product, threads_for};
 use super::{FeatureStore, HeldOut, Linear, Row, targets};
 use crate::{Progress, Result};
 
-const ONE_BLOCK: usize = 8192;
+const ONE_BLOCK: usize = 16_384;
 const TOLERANCE: f32 = 2e-3;
 const MAX_ITERATIONS: usize = 200;
 
