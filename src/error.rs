@@ -63,6 +63,14 @@ pub enum Error {
     #[error("{problem}")]
     Camera { problem: String },
 
+    /// ROS 2 cannot be joined, or a message from it cannot be used.
+    #[error("ROS 2: {problem}")]
+    Ros { problem: String },
+
+    /// There is nothing to teach or forget, or it is unclear what.
+    #[error("{problem}")]
+    Teach { problem: String },
+
     /// The operating system refused something other than a file.
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: std::io::Error },
@@ -114,6 +122,10 @@ impl Error {
     #[cfg(feature = "train")]
     pub(crate) fn train(problem: impl Display) -> Self {
         Self::Train { problem: problem.to_string() }
+    }
+
+    pub(crate) fn teach(problem: impl Display) -> Self {
+        Self::Teach { problem: problem.to_string() }
     }
 
     pub(crate) fn fit(problem: impl Display) -> Self {

@@ -2,6 +2,8 @@
 
 mod camera;
 mod datasets;
+mod inputs;
+mod limits;
 mod measuring;
 mod models;
 mod real;

@@ -31,7 +31,7 @@ pub struct SourceArgs {
 impl SourceArgs {
     /// Whether the source starts to run as soon as it is opened.
     pub fn is_live(&self) -> bool {
-        self.realtime || self.source.split(':').next() == Some("realsense")
+        self.realtime || matches!(self.source.split(':').next(), Some("realsense" | "ros"))
     }
 
     pub fn open(&self, settings: &Settings, stop: &Stop) -> fathom::Result<Box<dyn Source>> {
