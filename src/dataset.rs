@@ -4,9 +4,11 @@ mod folders;
 mod groups;
 mod index;
 mod mat;
+mod names;
 mod nyu;
 mod protocols;
 mod simulated;
+mod taught;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -16,6 +18,7 @@ use crate::frame::{Calibration, Frame, Mask, Subject};
 use crate::source::FrameFiles;
 use crate::{Error, Result};
 pub use protocols::{Protocol, Trial, TrialOptions};
+pub use taught::{Lesson, MAX_TAUGHT_CLASSES, TaughtFolder};
 
 /// What a sample is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -67,6 +67,10 @@ pub enum Error {
     #[error("ROS 2: {problem}")]
     Ros { problem: String },
 
+    /// The viewer's address is taken, or is not this machine's.
+    #[error("cannot listen at {address}: {cause}; give --view another port or address")]
+    Listen { address: std::net::SocketAddr, cause: std::io::Error },
+
     /// There is nothing to teach or forget, or it is unclear what.
     #[error("{problem}")]
     Teach { problem: String },

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -41,6 +41,19 @@ pub(crate) fn read_long_text(path: &Path, limit: u64) -> Result<String> {
 /// The folder that holds `path`.
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Whether readers pass over this file or folder.
+pub(crate) fn is_hidden(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b".") || name == "__MACOSX")
+}
+
+/// What changes whenever the file at `path`, or where its link leads, does.
+pub(crate) fn stamp(path: &Path) -> Option<[i64; 6]> {
+    let stat = path.metadata().ok()?;
+    let (inode, length) = (stat.ino() as i64, stat.len() as i64);
+    Some([inode, length, stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()])
 }
 
 /// A file that takes its name only when it is complete. Making one before long work finds an

@@ -5,6 +5,7 @@ mod calibration;
 mod foreground;
 mod image;
 mod lens;
+mod png;
 mod subject;
 
 pub use align::{Aligner, Rig};
@@ -12,7 +13,7 @@ pub use calibration::{Calibration, Camera, DepthScale, Intrinsics};
 pub(crate) use foreground::median_depth;
 pub use image::{ColorImage, DepthImage, Image, MAX_SIDE, Mask, Rect, Rgb};
 pub use lens::{Distortion, Lens};
-pub use subject::Subject;
+pub use subject::{Subject, Target};
 
 use crate::{Error, Result};
 

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod grid;
+mod held;
 mod join;
 mod mask;
 mod outline;
@@ -20,6 +21,7 @@ use crate::frame::{Camera, DepthImage, Mask, Rect};
 use crate::{Error, Result};
 use cluster::{Clusters, Piece};
 use grid::Grid;
+pub(crate) use held::held_object;
 use planes::Planes;
 use support::{Support, Supports};
 

@@ -17,6 +17,7 @@ mod taught;
 mod train;
 mod trials;
 
+pub(crate) use classifier::Origin;
 pub use classifier::{Classifier, ClassifierOptions};
 pub use evaluate::{ConfidenceBin, Evaluation, evaluate};
 pub use fit::{Fitted, fit, refit};

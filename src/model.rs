@@ -13,10 +13,11 @@ mod recipe;
 mod sparse;
 mod training;
 
+pub use crate::frame::Target;
 pub use builtin::is_built_in;
 pub use file::{MAX_MODEL_BYTES, ModelFile};
 pub(crate) use import::imported_graph;
-pub use input::{DepthEncoding, DepthSpec, InputSpec, Layout, Target};
+pub use input::{DepthEncoding, DepthSpec, InputSpec, Layout};
 pub use metadata::{
     Branch, FORMAT_VERSION, KnownAnswer, MAX_CLASSES, Metadata, MethodKind, Pooling, check_labels,
 };

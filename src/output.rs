@@ -5,8 +5,10 @@ mod messages;
 mod picture;
 mod recorder;
 mod text;
+mod viewer;
 
 pub use json::json_line;
-pub use picture::{annotated_png, png};
+pub use picture::annotated_png;
 pub use recorder::Recorder;
 pub use text::{plain, readable};
+pub use viewer::{Viewer, ViewerAddress};

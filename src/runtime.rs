@@ -6,8 +6,15 @@ mod matching;
 mod opinion;
 mod pipeline;
 mod recognition;
+mod reload;
+mod sitting;
+mod teacher;
 mod tracker;
+mod variety;
 
 pub use health::{Health, HealthReport, Latency};
 pub use pipeline::{Objects, Pipeline, Results};
 pub use recognition::{Object, Recognition, Scene};
+pub(crate) use reload::yield_to_frames;
+pub use sitting::{MAX_VIEWS, Pick, Sitting};
+pub use teacher::{DEFAULT_VIEWS, Teacher};

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use super::names::label_of;
+use super::taught::lesson_target;
 use super::{Pixels, Sample, Split};
 use crate::files::{folder_of, read_text};
 use crate::source::{FrameFiles, find_frames};
@@ -9,11 +11,19 @@ use crate::{Error, Result};
 
 pub(super) fn read(root: &Path) -> Result<Vec<Sample>> {
     let frames = find_frames(root, usize::MAX)?;
-    let first =
-        |files| folders_between(root, files).first().and_then(|name| Split::from_name(name));
+    let first = |files| match &folders_between(root, files)[..] {
+        // Someone has taught the label `test`.
+        [_, lesson, ..] if lesson_target(lesson).is_some() => None,
+        folders => Split::from_name(folders.first()?),
+    };
     // One folder called `train` among others is a label.
     let by_split = frames.iter().all(|files| first(files).is_some());
     frames.iter().map(|files| sample(root, files, first(files).filter(|_| by_split))).collect()
+}
+
+/// The samples in one label's folder.
+pub(super) fn read_class(root: &Path, class: &Path) -> Result<Vec<Sample>> {
+    find_frames(class, usize::MAX)?.iter().map(|files| sample(root, files, None)).collect()
 }
 
 fn sample(root: &Path, files: &FrameFiles, split: Option<Split>) -> Result<Sample> {
@@ -29,7 +39,7 @@ fn sample(root: &Path, files: &FrameFiles, split: Option<Split>) -> Result<Sampl
             let problem = format!("{image} has no label; move it into a folder named for one");
             return Err(Error::dataset(root, problem));
         };
-        (label.clone(), within.first().map(|instance| format!("{label}/{instance}")))
+        (label_of(label), within.first().map(|instance| format!("{label}/{instance}")))
     };
     Ok(Sample { pixels: Pixels::Files(files.clone()), label, split, group })
 }

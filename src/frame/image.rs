@@ -197,6 +197,11 @@ impl Rect {
         }
     }
 
+    /// Whether it reaches the edge of `bounds`, so that what is in it may go on outside.
+    pub(crate) fn touches_edge(self, bounds: Self) -> bool {
+        self.x0 <= bounds.x0 || self.y0 <= bounds.y0 || self.x1 >= bounds.x1 || self.y1 >= bounds.y1
+    }
+
     /// The pixels in both boxes, if there are any.
     pub fn intersection(self, other: Self) -> Option<Self> {
         let (x0, y0) = (self.x0.max(other.x0), self.y0.max(other.y0));

@@ -2,9 +2,22 @@
 
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
+
 use super::foreground::{foreground, median};
 use super::{Frame, Mask, Rect};
 use crate::{Error, Result};
+
+/// What a model looks at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Target {
+    /// The whole view. Depth is relative, so no calibration is needed.
+    #[default]
+    Scene,
+    /// One object, cut from its background. Depth is metric.
+    Object,
+}
 
 /// A whole frame, or one object in it.
 #[derive(Clone, Copy, Debug)]

@@ -1,14 +1,14 @@
 //! Something that names subjects: a model's own head, or one fitted on a folder of examples.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::taught::Taught;
-use crate::dataset::{Dataset, Split};
+use crate::dataset::{Dataset, Sample, Split, TaughtFolder};
 use crate::engine::Spread;
 use crate::frame::{Calibration, Subject};
 use crate::model::{Target, is_built_in};
-use crate::{Model, ModelOptions, Prediction, Progress, Result};
+use crate::{Error, Model, ModelOptions, Prediction, Progress, Result, files};
 
 /// How to open a [`Classifier`].
 #[derive(Clone, Debug, Default)]
@@ -28,6 +28,33 @@ pub struct ClassifierOptions {
 pub struct Classifier {
     model: Arc<Model>,
     taught: Option<Arc<Taught>>,
+    origin: Option<Arc<Origin>>,
+    /// The stamp of the model's file when it was read.
+    model_stamp: Option<[i64; 6]>,
+}
+
+/// Where a classifier was opened from, so that it can be opened again.
+pub(crate) struct Origin {
+    /// The built-in name or the path of its model.
+    model: String,
+    folder: Option<PathBuf>,
+    options: ClassifierOptions,
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.folder.as_deref().unwrap_or(Path::new(&self.model)).display().fmt(f)
+    }
+}
+
+impl Origin {
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref().filter(|folder| *folder != Path::new("sim"))
+    }
+
+    pub fn model_file(&self) -> Option<&Path> {
+        (!is_built_in(&self.model)).then(|| Path::new(&self.model))
+    }
 }
 
 impl Classifier {
@@ -48,19 +75,47 @@ impl Classifier {
         options: &ClassifierOptions,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        if name != "sim" && (is_built_in(name) || !Path::new(name).is_dir()) {
-            return Self::new(Model::load(name, &options.model)?);
-        }
-        let dataset = Dataset { fallback: options.calibration, ..Dataset::open(Path::new(name))? };
+        let is_folder = name == "sim" || (!is_built_in(name) && Path::new(name).is_dir());
         let default = if target == Target::Scene { "scene" } else { "object" };
-        let model = Model::load(options.embedding.as_deref().unwrap_or(default), &options.model)?;
-        Self::teach(model, &dataset.split(Split::Train)?, progress)
+        let model = if is_folder { options.embedding.as_deref().unwrap_or(default) } else { name };
+        let folder = is_folder.then(|| name.into());
+        let origin = Origin { model: model.into(), folder, options: options.clone() };
+        Self::from_origin(Arc::new(origin), None, progress)
+    }
+
+    /// Reads the files again. With `earlier`, its model and its unchanged classes are kept.
+    pub(crate) fn from_origin(
+        origin: Arc<Origin>,
+        earlier: Option<&Self>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let examples = |folder: &Path| {
+            if TaughtFolder::is_empty(folder) {
+                return Ok(Dataset::new(folder, Vec::new()));
+            }
+            Dataset { fallback: origin.options.calibration, ..Dataset::open(folder)? }
+                .split(Split::Train)
+        };
+        let dataset = origin.folder.as_deref().map(examples).transpose()?;
+        let (model_stamp, model) = match earlier {
+            Some(earlier) => (earlier.model_stamp, earlier.model.clone()),
+            None => (
+                origin.model_file().and_then(files::stamp),
+                Arc::new(Model::load(&origin.model, &origin.options.model)?),
+            ),
+        };
+        let earlier = earlier.and_then(|earlier| earlier.taught.as_ref());
+        let taught = match dataset {
+            Some(dataset) => Some(Taught::fit(&model, &dataset, earlier, progress)?),
+            None => model.require_labels().map(|()| None)?,
+        };
+        Ok(Self { model, taught, origin: Some(origin), model_stamp })
     }
 
     /// Uses a model's own labels.
     pub fn new(model: Model) -> Result<Self> {
         model.require_labels()?;
-        Ok(Self { model: Arc::new(model), taught: None })
+        Ok(Self { model: Arc::new(model), taught: None, origin: None, model_stamp: None })
     }
 
     /// Fits a head for the classes of `dataset` on a model's embedding.
@@ -69,8 +124,34 @@ impl Classifier {
         dataset: &Dataset,
         progress: &dyn Progress,
     ) -> Result<Self> {
+        if dataset.samples.is_empty() {
+            return Err(Error::dataset(&dataset.path, "it has no examples"));
+        }
         let model = model.into();
-        Ok(Self { taught: Some(Arc::new(Taught::fit(&model, dataset, progress)?)), model })
+        let taught = Some(Taught::fit(&model, dataset, None, progress)?);
+        Ok(Self { model, taught, origin: None, model_stamp: None })
+    }
+
+    pub(crate) fn origin(&self) -> Option<&Arc<Origin>> {
+        self.origin.as_ref()
+    }
+
+    pub(crate) fn model_stamp(&self) -> Option<[i64; 6]> {
+        self.model_stamp
+    }
+
+    /// Whether it is a clone of `other`, or was opened again and found unchanged.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let taught = |classifier: &Self| classifier.taught.as_ref().map(Arc::as_ptr);
+        Arc::ptr_eq(&self.model, &other.model) && taught(self) == taught(other)
+    }
+
+    /// How many examples a taught label has, and a few of them.
+    pub(crate) fn examples(&self, label: &str) -> Option<(usize, &[Sample])> {
+        let taught = self.taught.as_ref()?;
+        let class =
+            &taught.classes[taught.labels.binary_search_by(|own| own[..].cmp(label)).ok()?];
+        Some((class.views, &class.previews))
     }
 
     /// The model that it runs.

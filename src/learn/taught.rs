@@ -1,14 +1,20 @@
 //! A head fitted on a folder's embeddings, which also knows when it does not know.
 
+mod cache;
 mod lessons;
 
+use std::sync::Arc;
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
 use crate::classify::{FeatureStore, Linear, Row, best, dot, ridge, softmax};
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, Sample};
 use crate::engine::Spread;
 use crate::frame::Subject;
 use crate::model::{Target, check_labels};
 use crate::{Error, Model, Prediction, Progress, Result};
-use lessons::{Lesson, each_lesson};
+use lessons::{Course, Lesson};
 
 const RIDGE: f32 = 0.1;
 /// Beyond about this many rows, neighbouring views of a class are averaged.
@@ -24,14 +30,23 @@ const SIZE_RATIO: f32 = 1.5;
 const WIDTH_PENALTY: f32 = 40.0;
 const WIDTH_SLACK: f32 = 0.15;
 
+/// How many of a class's examples are kept to show to people.
+const PREVIEWS: usize = 8;
+
 pub(super) struct Taught {
     pub labels: Vec<String>,
-    classes: Vec<Class>,
-    head: Linear,
+    pub classes: Vec<Arc<Class>>,
+    head: Option<Linear>,
 }
 
-/// What is needed to tell a class from everything that was never taught.
-struct Class {
+/// What is needed to fit a class again, and to tell it from everything that was never taught.
+pub(super) struct Class {
+    /// The same for as long as the class's files and its share of the rows are.
+    key: Option<(String, usize)>,
+    pub views: usize,
+    pub previews: Vec<Sample>,
+    /// Embeddings or their means; their groups count from 0, and all have the class 0.
+    rows: Vec<(Row, Vec<f16>)>,
     /// The mean embedding, of unit length.
     direction: Vec<f32>,
     least_likeness: f32,
@@ -41,44 +56,46 @@ struct Class {
 }
 
 impl Taught {
-    pub fn fit(model: &Model, dataset: &Dataset, progress: &dyn Progress) -> Result<Self> {
+    /// Fits the head. Classes that `earlier`, on the same model, has unchanged are taken from it.
+    pub fn fit(
+        model: &Model,
+        dataset: &Dataset,
+        earlier: Option<&Arc<Self>>,
+        progress: &dyn Progress,
+    ) -> Result<Arc<Self>> {
         let labels = dataset.labels();
         check_labels(&labels).map_err(|problem| Error::dataset(&dataset.path, problem))?;
-        let (mut classes, mut rows, mut store) = (Vec::new(), Vec::<Row>::new(), None);
-        each_lesson(model, dataset, progress, |lesson| {
-            let store = store.get_or_insert_with(|| FeatureStore::new(lesson.width));
-            let (class, first) = (classes.len(), rows.len());
-            let run = (2 * lesson.views.len()).div_ceil((ROW_BUDGET / labels.len()).max(2));
-            for mirrored in [false, true] {
-                for (place, views) in lesson.views.chunks(run).enumerate() {
-                    let embeddings =
-                        views.iter().map(|view| view.embeddings[usize::from(mirrored)].as_slice());
-                    store.push(&unit(sum(embeddings, lesson.width)))?;
-                    let group = lesson
-                        .views
-                        .iter()
-                        .position(|v| v.group == views[0].group)
-                        .map_or(place, |i| i / run);
-                    rows.push(Row { class, group: first + group, original: !mirrored });
-                }
+        let course = Course::new(model, dataset, progress)?;
+        // A power of two, so that one more class seldom changes the others.
+        let share = 1 << (ROW_BUDGET / labels.len().max(1)).max(2).ilog2();
+        let class = |(index, label): (usize, &String)| {
+            let key = course.fingerprint(index).map(|fingerprint| (fingerprint, share));
+            let kept =
+                earlier.and_then(|old| old.classes.get(old.labels.binary_search(label).ok()?));
+            match kept.filter(|kept| key.is_some() && kept.key == key) {
+                Some(kept) => Ok(kept.clone()),
+                None => Ok(Arc::new(Class::new(&course.lesson(index, progress)?, share, key))),
             }
-            classes.push(Class::new(&lesson));
-            Ok(())
-        })?;
-        let mut store = store.ok_or_else(|| Error::dataset(&dataset.path, "it has no examples"))?;
-        let (mut head, held_out) = ridge(&mut store, &rows, labels.len(), RIDGE, &())?;
-        head.scale(held_out.gain());
-        Ok(Self { labels, classes, head })
+        };
+        let classes = labels.iter().enumerate().map(class).collect::<Result<Vec<_>>>()?;
+        course.finish();
+        if let Some(earlier) = earlier.filter(|old| old.labels == labels)
+            && classes.iter().zip(&earlier.classes).all(|(new, old)| Arc::ptr_eq(new, old))
+        {
+            return Ok(earlier.clone());
+        }
+        let head = (!classes.is_empty()).then(|| fit_head(&classes)).transpose()?;
+        Ok(Arc::new(Self { labels, classes, head }))
     }
 
     pub fn classify(&self, model: &Model, subject: &Subject, spread: Spread) -> Result<Prediction> {
+        let Some(head) = &self.head else { return Ok(Prediction::default()) };
         let Some(answer) = model.answer(subject, spread)? else { return Ok(Prediction::default()) };
-        let mut logits = self.head.apply(&answer.embedding);
+        let mut logits = head.apply(&answer.embedding);
         let size_m = size_m(model, subject);
         // What leaves the frame may be larger than it looks.
         let (rect, bounds) = (subject.rect(), subject.frame().bounds());
-        let cut = rect != bounds
-            && rect.grown(1, bounds).area() < (rect.width() + 2) * (rect.height() + 2);
+        let cut = rect != bounds && rect.touches_edge(bounds);
         let fits = |class: &Class| match (size_m, class.sizes_m) {
             (Some([size, _]), Some([least, most])) => {
                 (cut || size * SIZE_RATIO >= least) && size <= most * SIZE_RATIO
@@ -110,8 +127,35 @@ impl Taught {
     }
 }
 
+fn fit_head(classes: &[Arc<Class>]) -> Result<Linear> {
+    let (mut store, mut rows) = (FeatureStore::new(classes[0].direction.len()), Vec::new());
+    for (index, class) in classes.iter().enumerate() {
+        let first = rows.len();
+        for (row, values) in &class.rows {
+            store.push(&values.to_f32_vec())?;
+            rows.push(Row { class: index, group: first + row.group, ..*row });
+        }
+    }
+    let (mut head, held_out) = ridge(&mut store, &rows, classes.len(), RIDGE, &())?;
+    head.scale(held_out.gain());
+    Ok(head)
+}
+
+/// At most `share` rows for a class: runs of neighbouring views, as they are and mirrored.
+fn rows(lesson: &Lesson, share: usize) -> Vec<(Row, Vec<f16>)> {
+    let run = (2 * lesson.views.len()).div_ceil(share);
+    let side = |mirrored: bool| {
+        lesson.views.chunks(run).map(move |views| {
+            let embeddings = views.iter().map(|view| &view.embeddings[usize::from(mirrored)][..]);
+            let mean = unit(sum(embeddings, lesson.width)).into_iter().map(f16::from_f32);
+            (Row { class: 0, group: views[0].group / run, original: !mirrored }, mean.collect())
+        })
+    };
+    side(false).chain(side(true)).collect()
+}
+
 impl Class {
-    fn new(lesson: &Lesson) -> Self {
+    fn new(lesson: &Lesson, share: usize, key: Option<(String, usize)>) -> Self {
         let all = lesson.views.iter().flat_map(|view| view.embeddings.iter().map(Vec::as_slice));
         let total = sum(all, lesson.width);
         // Each view against the mean of the others.
@@ -128,7 +172,17 @@ impl Class {
         let widest_m = measured().map(|[_, width]| width).reduce(f32::max);
         let sizes = || measured().map(|[size, _]| size);
         let sizes_m = sizes().reduce(f32::min).zip(sizes().reduce(f32::max)).map(Into::into);
-        Self { direction: unit(total), least_likeness: lowered.min(LIKENESS), sizes_m, widest_m }
+        let previews = lesson.views.iter().step_by(count.div_ceil(PREVIEWS));
+        Self {
+            key,
+            views: count,
+            previews: previews.map(|view| view.sample.clone()).collect(),
+            rows: rows(lesson, share),
+            direction: unit(total),
+            least_likeness: lowered.min(LIKENESS),
+            sizes_m,
+            widest_m,
+        }
     }
 }
 

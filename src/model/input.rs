@@ -2,19 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::frame::Target;
 /// The longest side of a network's input, in pixels.
 const MAX_INPUT_SIDE: usize = 1024;
-
-/// What a model looks at.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Target {
-    /// The whole view. Depth is relative, so no calibration is needed.
-    #[default]
-    Scene,
-    /// One object, cut from its background. Depth is metric.
-    Object,
-}
 
 /// Which inputs a network has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::input::{DepthEncoding, DepthSpec, InputSpec, Layout, Target, first_broken};
+use super::input::{DepthEncoding, DepthSpec, InputSpec, Layout, first_broken};
+use crate::frame::Target;
 
 /// The longer side of an object's image, before contrast normalisation.
 const SIDE: usize = 151;

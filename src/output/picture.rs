@@ -8,8 +8,6 @@ use embedded_graphics::pixelcolor::Rgb888;
 use embedded_graphics::prelude::*;
 use embedded_graphics::primitives::{PrimitiveStyle, Rectangle};
 use embedded_graphics::text::{Baseline, Text};
-use image::ImageEncoder;
-use image::codecs::png::PngEncoder;
 
 use super::text::caption;
 use crate::frame::ColorImage;
@@ -49,21 +47,7 @@ pub fn annotated_png(result: &Recognition) -> Vec<u8> {
             Rgb888::WHITE,
         );
     }
-    png(&canvas.0)
-}
-
-/// A picture as a PNG file.
-pub fn png(picture: &ColorImage) -> Vec<u8> {
-    let (mut png, pixels) = (Vec::new(), bytemuck::cast_slice(picture.pixels()));
-    PngEncoder::new(&mut png)
-        .write_image(
-            pixels,
-            picture.width() as u32,
-            picture.height() as u32,
-            image::ExtendedColorType::Rgb8,
-        )
-        .expect("a whole image is written to memory");
-    png
+    canvas.0.to_png()
 }
 
 struct Canvas(ColorImage);

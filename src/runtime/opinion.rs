@@ -24,19 +24,36 @@ type Job = LazyLock<Option<Prediction>, Box<dyn FnOnce() -> Option<Prediction> +
 pub(super) struct Opinion {
     votes: HistoryBuf<(Prediction, u64), VOTES>,
     refresh: Option<(Arc<Job>, u64, u64)>,
+    /// Whether the votes are those of a classifier that has been replaced.
+    outdated: bool,
 }
 
 impl Opinion {
     /// Adds an answer, and lets go of any refresh, which is of an older frame.
     pub fn add(&mut self, prediction: Prediction, stamp_ns: u64) {
         self.refresh = None;
+        if std::mem::take(&mut self.outdated) {
+            self.votes.clear();
+        }
         self.votes.write((prediction, stamp_ns));
+    }
+
+    /// Makes a refresh due at once, whose answer takes the place of all the votes.
+    pub fn outdate(&mut self) {
+        (self.refresh, self.outdated) = (None, true);
+    }
+
+    /// Which of several is refreshed first: the outdated, the unknown among them, then the oldest.
+    pub fn need(&self, stamp_ns: u64) -> impl Ord + use<> {
+        let (prediction, age) = self.current(stamp_ns);
+        (self.outdated, self.outdated && prediction.label.is_none(), age)
     }
 
     /// Whether the newest answer is older than `age`, with none on its way.
     pub fn is_due(&self, stamp_ns: u64, age: Duration) -> bool {
         let newest = self.votes.recent().map_or(0, |(_, stamp_ns)| *stamp_ns);
-        self.refresh.is_none() && Duration::from_nanos(stamp_ns.saturating_sub(newest)) >= age
+        let is_old = Duration::from_nanos(stamp_ns.saturating_sub(newest)) >= age;
+        self.refresh.is_none() && (self.outdated || is_old)
     }
 
     pub fn votes(&self) -> usize {
@@ -62,9 +79,10 @@ impl Opinion {
 
     /// Takes in a refresh whose turn has come.
     pub fn collect(&mut self, index: u64) {
-        if let Some((job, _, stamp_ns)) = self.refresh.take_if(|(_, due, _)| index >= *due) {
-            self.votes
-                .extend(LazyLock::force(&job).clone().map(|prediction| (prediction, stamp_ns)));
+        if let Some((job, _, stamp_ns)) = self.refresh.take_if(|(_, due, _)| index >= *due)
+            && let Some(prediction) = LazyLock::force(&job)
+        {
+            self.add(prediction.clone(), stamp_ns);
         }
     }
 

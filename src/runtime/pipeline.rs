@@ -9,10 +9,10 @@ use super::glance::Glance;
 use super::matching::{Few, Look};
 use super::opinion::Opinion;
 use super::tracker::{Track, Tracker};
-use super::{Health, Object, Recognition, Scene};
+use super::{Health, Object, Recognition, Scene, Teacher};
 use crate::Result;
 use crate::engine::Spread;
-use crate::frame::{Frame, Subject};
+use crate::frame::{Frame, Subject, Target};
 use crate::geometry::{Finder, FinderSettings, Found};
 use crate::learn::Classifier;
 use crate::source::Source;
@@ -48,6 +48,7 @@ pub struct Pipeline {
     tracking: bool,
     memory: Memory,
     next_index: u64,
+    teacher: Option<Teacher>,
 }
 
 /// What is carried from one frame to the next.
@@ -79,6 +80,7 @@ impl Pipeline {
             tracking: true,
             memory: Memory::default(),
             next_index: 0,
+            teacher: None,
         })
     }
 
@@ -92,6 +94,32 @@ impl Pipeline {
         Self { tracking, ..self }
     }
 
+    /// From now on, follows changes to the folders and model files that the classifiers were
+    /// opened from, and keeps the old ones where the new are bad. The handle teaches them.
+    pub fn watch(&mut self) -> Result<Teacher> {
+        let objects = if let Objects::Name(objects) = &self.objects { Some(objects) } else { None };
+        let teacher =
+            self.teacher.take().map_or_else(|| Teacher::start(self.scene.as_ref(), objects), Ok)?;
+        Ok(self.teacher.insert(teacher).clone())
+    }
+
+    /// Changes to any classifier that is newer. Labels follow over the next frames.
+    fn take_changes(&mut self) {
+        let Self { scene, objects, memory, teacher: Some(teacher), .. } = self else { return };
+        let renew = |old: &mut Classifier, target| {
+            let new = teacher.classifier(target).filter(|(new, _)| !new.is_same(old));
+            new.map(|(new, _)| *old = new).is_some()
+        };
+        if scene.as_mut().is_some_and(|scene| renew(scene, Target::Scene)) {
+            memory.scene.outdate();
+        }
+        if let Objects::Name(objects) = objects
+            && renew(objects, Target::Object)
+        {
+            memory.tracker.opinions().for_each(Opinion::outdate);
+        }
+    }
+
     /// The result for each frame of `source`, until it ends.
     pub fn run(self, source: Box<dyn Source>) -> Results {
         Results { pipeline: self, health: Health::new(source.vitals()), source }
@@ -101,6 +129,7 @@ impl Pipeline {
     pub fn recognise(&mut self, frame: impl Into<Arc<Frame>>) -> Result<Recognition> {
         let frame: Arc<Frame> = frame.into();
         let start = frame.received.unwrap_or_else(Instant::now);
+        self.take_changes();
         let Self { scene, objects, finder, memory, .. } = self;
         if !self.tracking {
             *memory = Memory::default();
@@ -122,13 +151,10 @@ impl Pipeline {
         let (scene, objects) = (scene?, objects?);
 
         (memory.glance, self.next_index) = (Some(glance), now.index + 1);
-        Ok(Recognition {
-            index: now.index,
-            frame: now.frame,
-            latency: start.elapsed(),
-            scene,
-            objects,
-        })
+        let (index, frame, latency) = (now.index, now.frame, start.elapsed());
+        let result = Recognition { index, frame, latency, scene, objects };
+        self.teacher.iter().for_each(|teacher| teacher.show(&result));
+        Ok(result)
     }
 }
 
@@ -216,7 +242,7 @@ fn name_objects(
         )
     };
     let due = steady.into_iter().filter(|(_, track)| is_due(&track.opinion));
-    if let Some((found, track)) = due.max_by_key(|(_, track)| track.opinion.current(stamp_ns).1) {
+    if let Some((found, track)) = due.max_by_key(|(_, track)| track.opinion.need(stamp_ns)) {
         let (classifier, frame, found) = (classifier.clone(), now.frame.clone(), found.clone());
         track.classified_as = track.look;
         track.opinion.refresh(now.index, stamp_ns, move || {
@@ -238,13 +264,21 @@ impl Results {
     pub fn health(&self) -> Health {
         self.health.clone()
     }
+
+    /// The pipeline, to go on with other frames.
+    pub fn pipeline(&mut self) -> &mut Pipeline {
+        &mut self.pipeline
+    }
 }
 
 impl Iterator for Results {
     type Item = Result<Recognition>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let frame = self.source.next_frame().transpose()?;
+        let Some(frame) = self.source.next_frame().transpose() else {
+            self.health.end();
+            return None;
+        };
         let result = frame.and_then(|frame| self.pipeline.recognise(frame));
         Some(result.inspect(|result| self.health.count(result.latency)))
     }

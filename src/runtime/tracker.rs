@@ -29,6 +29,10 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
+    pub fn opinions(&mut self) -> impl Iterator<Item = &mut Opinion> {
+        self.tracks.iter_mut().map(|track| &mut track.opinion)
+    }
+
     /// The track of each of `seen`, in order. `continuous` says whether the frame carries straight
     /// on from the last.
     pub fn update(&mut self, seen: &[Look], stamp_ns: u64, continuous: bool) -> &mut [Track] {

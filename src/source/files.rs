@@ -75,7 +75,7 @@ impl FrameFiles {
         struct Open3d {
             width: Option<f32>,
             height: Option<f32>,
-            intrinsic_matrix: [f32; 9],
+            intrinsic_matrix: Option<[f32; 9]>,
             depth_scale: Option<f32>,
         }
         let Some(path) = &self.intrinsic else { return Ok(Calibration::default()) };
@@ -83,10 +83,11 @@ impl FrameFiles {
         let stated: Open3d = serde_json::from_str(&read_text(path)?).map_err(|e| bad(&e))?;
         // Open3D writes columns; a matrix typed by rows cannot be taken for one.
         let intrinsics = match stated.intrinsic_matrix {
-            [fx, 0.0, 0.0, 0.0, fy, 0.0, cx, cy, 1.0]
-            | [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, 1.0] => {
-                Intrinsics::new(fx, fy, cx, cy).map_err(|e| bad(&e))?
-            }
+            Some(
+                [fx, 0.0, 0.0, 0.0, fy, 0.0, cx, cy, 1.0]
+                | [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, 1.0],
+            ) => Some(Intrinsics::new(fx, fy, cx, cy).map_err(|e| bad(&e))?),
+            None if stated.depth_scale.is_some() => None,
             _ => return Err(bad(&"intrinsic_matrix must be [fx, 0, 0, 0, fy, 0, cx, cy, 1]")),
         };
         let size = (frame.bounds().width() as f32, frame.bounds().height() as f32);
@@ -102,10 +103,7 @@ impl FrameFiles {
             )));
         }
         let depth_scale = stated.depth_scale.map(DepthScale::new).transpose();
-        Ok(Calibration {
-            intrinsics: Some(intrinsics),
-            depth_scale: depth_scale.map_err(|e| bad(&e))?,
-        })
+        Ok(Calibration { intrinsics, depth_scale: depth_scale.map_err(|e| bad(&e))? })
     }
 
     fn of_layout(&self) -> Result<Calibration> {

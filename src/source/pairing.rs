@@ -7,7 +7,7 @@ use walkdir::WalkDir;
 
 use super::decode::EXTENSIONS;
 use super::files::{FrameFiles, above, is_tum, sun_folder};
-use crate::files::folder_of;
+use crate::files::{folder_of, is_hidden};
 use crate::{Error, Result};
 
 const COLOR_WORDS: [&str; 3] = ["color", "colour", "rgb"];
@@ -230,9 +230,4 @@ fn lower_name(path: &Path) -> String {
 fn is_image(path: &Path) -> bool {
     path.extension()
         .is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
-}
-
-fn is_hidden(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(b".") || name == "__MACOSX")
 }

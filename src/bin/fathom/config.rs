@@ -66,6 +66,8 @@ pub struct Settings {
     pub finder: FinderSettings,
     pub camera: CameraSettings,
     pub health: Option<PathBuf>,
+    pub view: Option<std::net::SocketAddr>,
+    pub token_file: Option<PathBuf>,
     precision: Option<Precision>,
     embedding: Option<String>,
     intrinsics: Option<[f32; 4]>,
@@ -115,7 +117,9 @@ impl Settings {
             }
         }
         for file in
-            [&mut settings.health, &mut settings.camera.capture_program].into_iter().flatten()
+            [&mut settings.health, &mut settings.token_file, &mut settings.camera.capture_program]
+                .into_iter()
+                .flatten()
         {
             *file = std::path::absolute(path)?.with_file_name("").join(&*file);
         }

@@ -3,32 +3,70 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fathom::source;
+use fathom::dataset::{Dataset, TaughtFolder};
+use fathom::model::Target;
+use fathom::output::ViewerAddress;
 use fathom::source::sim::Kind;
+use fathom::{Classifier, Objects, Pipeline, source};
 
 use crate::Failure;
 use crate::config::Settings;
+use crate::console::Bar;
 use crate::run::show;
+use crate::view::{ViewArgs, serve};
+use crate::watch::stop_on_signals;
 
 const FRAMES: usize = 10;
 
 /// Teach a few simulated objects, then recognise others like them in a moving simulated view
 #[derive(Args)]
-#[command(after_help = "Example:\n  fathom demo --save demo.png")]
+#[command(after_help = "Examples:\n  fathom demo --save demo.png\n  fathom demo --view")]
 pub struct Demo {
     /// Save the last frame with its results drawn on it
     #[arg(long, value_name = "FILE.png")]
     save: Option<PathBuf>,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 impl Demo {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        if let Some(address) = self.view.bind(settings)? {
+            return self.in_viewer(address, settings);
+        }
         let pipeline = settings.simulated_pipeline()?;
-        log::info!(
-            "taught {} from a few simulated views each",
-            Kind::ALL.map(Kind::name).join(", ")
-        );
+        announce(&Kind::ALL);
         let results = pipeline.run(source::open("sim", &Default::default())?);
-        show(results.take(settings.frames.unwrap_or(FRAMES)), settings, self.save.as_deref())
+        show(results.take(settings.frames.unwrap_or(FRAMES)), settings, true, self.save.as_deref())
     }
+
+    /// Runs at a camera's pace until it is stopped, with two kinds left for the user to teach.
+    fn in_viewer(self, address: ViewerAddress, settings: &Settings) -> Result<(), Failure> {
+        let (stop, folder, kinds) = (stop_on_signals()?, tempfile::tempdir()?, &Kind::ALL[2..]);
+        for &kind in kinds {
+            let examples = Dataset::simulated(&[kind], 8, 1000);
+            let view = |sample| examples.load(sample).map(|view| (*view).clone());
+            let views = examples.samples.iter().map(view).collect::<fathom::Result<Vec<_>>>()?;
+            TaughtFolder::new(folder.path()).add(kind.name(), Target::Object, &views)?;
+        }
+        let open = |name: &str, target| {
+            Classifier::open(name, target, &settings.classifier_options(), &Bar)
+        };
+        let objects = Objects::Name(open(&folder.path().to_string_lossy(), Target::Object)?);
+        let mut pipeline = Pipeline::new(Some(open("scene", Target::Scene)?), objects)?;
+        announce(kinds);
+        let (teacher, mut options) = (pipeline.watch()?, settings.source_options());
+        (options.realtime, options.stop) = (true, stop);
+        let results = pipeline.run(source::open("sim", &options)?);
+        let viewer = serve(address, results.health(), teacher)?;
+        let results = results.take(settings.frame_limit());
+        let results =
+            results.inspect(|result| result.iter().for_each(|result| viewer.publish(result)));
+        show(results, settings, false, self.save.as_deref())
+    }
+}
+
+fn announce(kinds: &[Kind]) {
+    let names: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
+    log::info!("taught {} from a few simulated views each", names.join(", "));
 }

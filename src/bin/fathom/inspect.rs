@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use fathom::Model;
 use fathom::model::{ModelFile, is_built_in};
-use fathom::output::{plain, png};
+use fathom::output::plain;
 use fathom::source::{self, Geometry, Replay};
 use fathom::sparse::Describer;
 use serde_json::{Value, json};
@@ -67,7 +67,7 @@ impl Inspect {
         {
             for (cue, picture) in pictures {
                 let path = folder.join(format!("{}-{kind}.png", cue.name()));
-                fathom::files::write_with_folders(&path, &png(&picture))?;
+                fathom::files::write_with_folders(&path, &picture.to_png())?;
                 log::info!("wrote {}", path.display());
             }
         }

@@ -13,7 +13,9 @@ mod protocol;
 mod record;
 mod run;
 mod table;
+mod teach;
 mod train;
+mod view;
 mod watch;
 
 use std::process::ExitCode;
@@ -39,6 +41,8 @@ struct Cli {
 enum Command {
     Demo(demo::Demo),
     Run(run::Run),
+    Teach(teach::Teach),
+    Forget(teach::Forget),
     Record(record::Record),
     Fit(fit::Fit),
     Train(train::Train),
@@ -62,6 +66,8 @@ impl Cli {
         match self.command {
             Command::Demo(command) => command.execute(&settings),
             Command::Run(command) => command.execute(&settings),
+            Command::Teach(command) => command.execute(&settings),
+            Command::Forget(command) => command.execute(&settings),
             Command::Record(command) => command.execute(&settings),
             Command::Doctor(command) => command.execute(&settings),
             Command::Soak(command) => command.execute(&settings),

@@ -3,19 +3,22 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fathom::model::Target;
+use fathom::geometry::FinderSettings;
+use fathom::model::{Target, is_built_in};
 use fathom::output::Recorder;
 use fathom::{Classifier, Objects, Pipeline, Recognition, files, output};
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::{Bar, print};
+use crate::view::{self, ViewArgs};
 use crate::watch::{SourceArgs, stop_on_signals, watching};
 
 /// Recognise the scene and the objects in each frame of a source
 #[derive(Args)]
 #[command(after_help = "Examples:
   fathom run realsense --objects my-objects/ --json
+  fathom run realsense --objects my-objects/ --view
   fathom run walk.bag --record results.mcap
   fathom run 01-color.png --objects none")]
 pub struct Run {
@@ -27,12 +30,8 @@ pub struct Run {
     /// What names objects [default: find them, and leave them unnamed]
     #[arg(long, value_name = "MODEL|DIR|none")]
     objects: Option<String>,
-    /// The working range, in metres
-    #[arg(long, value_name = "NEAR,FAR", value_parser = numbers::<2>)]
-    range: Option<[f32; 2]>,
-    /// Which way is up for the camera (x right, y down, z forward) [default: estimated]
-    #[arg(long, value_name = "X,Y,Z", value_parser = numbers::<3>, allow_hyphen_values = true)]
-    up: Option<[f32; 3]>,
+    #[command(flatten)]
+    finder: FinderArgs,
     /// Save the last frame with its results drawn on it
     #[arg(long, value_name = "FILE.png")]
     save: Option<PathBuf>,
@@ -42,6 +41,27 @@ pub struct Run {
     /// Keep this file up to date with the run's health
     #[arg(long, value_name = "FILE.json")]
     health: Option<PathBuf>,
+    #[command(flatten)]
+    view: ViewArgs,
+}
+
+#[derive(Args)]
+pub struct FinderArgs {
+    /// The working range, in metres
+    #[arg(long, value_name = "NEAR,FAR", value_parser = numbers::<2>)]
+    range: Option<[f32; 2]>,
+    /// Which way is up for the camera (x right, y down, z forward) [default: estimated]
+    #[arg(long, value_name = "X,Y,Z", value_parser = numbers::<3>, allow_hyphen_values = true)]
+    up: Option<[f32; 3]>,
+}
+
+impl FinderArgs {
+    /// The configuration file's settings, with these flags laid over them.
+    pub fn over(&self, settings: &Settings) -> FinderSettings {
+        let file = settings.finder;
+        let range_m = self.range.map_or(file.range_m, Into::into);
+        FinderSettings { range_m, up: self.up.map(Into::into).or(file.up), ..file }
+    }
 }
 
 impl Run {
@@ -50,27 +70,52 @@ impl Run {
         // Files are opened first, to fail early; a live source last, to lose no frame to loading.
         let early =
             (!self.source.is_live()).then(|| self.source.open(settings, &stop)).transpose()?;
-        let pipeline = self.pipeline(settings)?;
-        let results = pipeline.run(early.map_or_else(|| self.source.open(settings, &stop), Ok)?);
-        let (health, mut recorder) = (results.health(), None);
+        let address = self.view.bind(settings)?;
+        let mut pipeline = self.pipeline(settings, address.is_some())?;
+        let teacher = pipeline.watch()?;
+        let mut results =
+            pipeline.run(early.map_or_else(|| self.source.open(settings, &stop), Ok)?);
+        let (health, mut recorder, mut last) = (results.health(), None, None);
+        let viewer =
+            address.map(|at| view::serve(at, health.clone(), teacher.clone())).transpose()?;
         let record = |result: fathom::Result<Recognition>| {
             if let (Ok(result), Some(path)) = (&result, &self.record) {
                 // Made at the first result, so a source that fails at once leaves no empty file.
                 let open = recorder.take().map_or_else(|| Recorder::create(path), Ok)?;
                 recorder.insert(open).add_result(result);
             }
+            if let (Ok(result), Some(viewer)) = (&result, &viewer) {
+                viewer.publish(last.insert(result.clone()));
+            }
             result
         };
-        let results =
-            results.take(settings.frame_limit()).take_while(|_| !stop.is_requested()).map(record);
+        let wanted = results
+            .by_ref()
+            .take(settings.frame_limit())
+            .take_while(|_| !stop.is_requested())
+            .map(record);
         let file = self.health.as_ref().or(settings.health.as_ref());
-        let shown = watching(&health, file, || show(results, settings, self.save.as_deref()));
+        let shown = watching(&health, file, || show(wanted, settings, true, self.save.as_deref()));
         recorder.map(Recorder::finish).transpose()?;
-        shown?
+        shown??;
+        if let (Some(viewer), Some(last), None) = (viewer, last, settings.frames) {
+            view::hold(&viewer, results.pipeline(), &last, &stop)?;
+        }
+        Ok(())
     }
 
-    fn pipeline(&self, settings: &Settings) -> fathom::Result<Pipeline> {
+    fn pipeline(&self, settings: &Settings, viewed: bool) -> fathom::Result<Pipeline> {
         let open = |name: &str, target| {
+            // The viewer can start from nothing, in a new folder.
+            let path = Path::new(name);
+            if viewed
+                && !is_built_in(name)
+                && name != "sim"
+                && path.extension().is_none()
+                && std::fs::create_dir(path).is_ok()
+            {
+                log::info!("made the folder {name} to teach into");
+            }
             let classifier = Classifier::open(name, target, &settings.classifier_options(), &Bar)?;
             let made_for = classifier.model().metadata().input.target;
             if made_for != target {
@@ -91,25 +136,27 @@ impl Run {
                 Some(name) => open(name, Target::Object).map(Objects::Name),
             },
         );
-        let mut finder = settings.finder;
-        finder.range_m = self.range.map_or(finder.range_m, Into::into);
-        finder.up = self.up.map(Into::into).or(finder.up);
         Ok(Pipeline::new(scene?, objects?)?
-            .with_finder(finder)?
+            .with_finder(self.finder.over(settings))?
             .with_tracking(settings.track != Some(false)))
     }
 }
 
-/// Prints each result, and saves a picture of the last.
+/// Prints each result, if they are `printed` or asked for as JSON, and saves a picture of the last.
 pub fn show(
     results: impl Iterator<Item = fathom::Result<Recognition>>,
     settings: &Settings,
+    printed: bool,
     save: Option<&Path>,
 ) -> Result<(), Failure> {
     let (picture, mut last) = (save.map(files::PendingFile::create).transpose()?, None);
     for result in results {
         let result = last.insert(result?);
-        print(if settings.json { output::json_line(result) } else { output::readable(result) })?;
+        if settings.json {
+            print(output::json_line(result))?;
+        } else if printed {
+            print(output::readable(result))?;
+        }
     }
     if let Some((picture, result)) = picture.zip(last) {
         picture.finish(&output::annotated_png(&result))?;

@@ -19,7 +19,7 @@ const LOG_EVERY: Duration = Duration::from_secs(30);
 #[derive(Args)]
 pub struct SourceArgs {
     /// realsense[:SERIAL], sim, a recording, a folder of images, or one colour image
-    source: String,
+    pub source: String,
     /// Play at the pace of a camera, dropping what there is no time for
     #[arg(long)]
     realtime: bool,
@@ -32,6 +32,11 @@ impl SourceArgs {
     /// Whether the source starts to run as soon as it is opened.
     pub fn is_live(&self) -> bool {
         self.realtime || matches!(self.source.split(':').next(), Some("realsense" | "ros"))
+    }
+
+    /// Whether it goes on until it is stopped.
+    pub fn is_endless(&self) -> bool {
+        matches!(self.source.split(':').next(), Some("realsense" | "ros" | "sim"))
     }
 
     pub fn open(&self, settings: &Settings, stop: &Stop) -> fathom::Result<Box<dyn Source>> {

@@ -1,0 +1,119 @@
+//! `fathom teach` and `fathom forget`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use fathom::dataset::{Lesson, TaughtFolder};
+use fathom::frame::Rect;
+use fathom::runtime::{DEFAULT_VIEWS, MAX_VIEWS, Pick, Sitting};
+use fathom::source::Replay;
+use fathom::{Objects, Pipeline, Progress};
+
+use crate::Failure;
+use crate::config::Settings;
+use crate::console::{Bar, print};
+use crate::run::{FinderArgs, numbers};
+use crate::watch::{SourceArgs, stop_on_signals};
+
+/// How long an endless source is looked at.
+const SECONDS: f64 = 5.0;
+
+/// Add views of the object in front of the camera, or of a place, to a taught folder
+#[derive(Args)]
+#[command(after_help = "Examples:
+  fathom teach mug realsense --into my-objects/          # turn it, or walk round it
+  fathom teach bowl walk.bag --into my-objects/ --box 59,200,145,268
+  fathom teach lab realsense --into my-places/ --place")]
+pub struct Teach {
+    /// Its name
+    label: String,
+    #[command(flatten)]
+    source: SourceArgs,
+    /// The taught folder; it is made if need be
+    #[arg(long, value_name = "DIR")]
+    into: PathBuf,
+    /// Which of several objects, as its box in the first frame
+    #[arg(long = "box", value_name = "X0,Y0,X1,Y1", value_parser = rect, allow_hyphen_values = true)]
+    rect: Option<Rect>,
+    /// Teach the whole view as a place, for `run --scene DIR`
+    #[arg(long, conflicts_with = "rect")]
+    place: bool,
+    /// The most views to keep; those that differ most are kept
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_VIEWS as u16,
+          value_parser = clap::value_parser!(u16).range(1..=MAX_VIEWS as i64))]
+    views: u16,
+    /// How long to look [default: 5 at a camera, and all of a file]
+    #[arg(long, value_name = "S")]
+    seconds: Option<f64>,
+    #[command(flatten)]
+    finder: FinderArgs,
+}
+
+impl Teach {
+    pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let pick = if self.place { Pick::Place } else { self.rect.map_or(Pick::Front, Pick::Box) };
+        let folder = TaughtFolder::new(&self.into);
+        folder.check(&self.label, pick.target())?;
+        let stop = stop_on_signals()?;
+        let mut sitting = Sitting::new(pick, self.views.into());
+        let (path, endless) = (Path::new(&self.source.source), self.source.is_endless());
+        let is_images = !endless && !Replay::is_recording(path);
+        if !(is_images && sitting.add_crops(path, settings.calibration)?) {
+            let seconds =
+                self.seconds.or((endless && settings.frames.is_none()).then_some(SECONDS));
+            let objects = if self.place { Objects::Ignore } else { Objects::Find };
+            let pipeline = Pipeline::new(None, objects)?.with_finder(self.finder.over(settings))?;
+            let results = pipeline.run(self.source.open(settings, &stop)?);
+            let (bar, mut first_ns) = (Bar, None);
+            bar.begin(if endless { "show it from all sides" } else { "choosing views" }, 0);
+            for result in results.take(settings.frame_limit()).take_while(|_| !stop.is_requested())
+            {
+                let result = result?;
+                sitting.add(&result)?;
+                bar.step();
+                let stamp_ns = result.frame.stamp_ns;
+                let so_far = stamp_ns.abs_diff(*first_ns.get_or_insert(stamp_ns)) as f64 / 1e9;
+                if seconds.is_some_and(|seconds| so_far >= seconds) {
+                    break;
+                }
+            }
+        }
+        if stop.is_requested() {
+            return Err("stopped early, so nothing was taught".into());
+        }
+        let lesson = folder.add(&self.label, pick.target(), &sitting.finish()?)?;
+        acknowledge("taught", &lesson, settings)
+    }
+}
+
+/// Delete a label and its views from a taught folder
+#[derive(Args)]
+#[command(after_help = "Example:\n  fathom forget mug --from my-objects/")]
+pub struct Forget {
+    /// The name that it was taught under
+    label: String,
+    /// The taught folder
+    #[arg(long, value_name = "DIR")]
+    from: PathBuf,
+}
+
+impl Forget {
+    pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        acknowledge("forgot", &TaughtFolder::new(self.from).forget(&self.label)?, settings)
+    }
+}
+
+fn acknowledge(done: &str, lesson: &Lesson, settings: &Settings) -> Result<(), Failure> {
+    let (label, views) = (fathom::output::plain(&lesson.label), lesson.views);
+    let line = format!("{done} {label}: {views} view{}", if views == 1 { "" } else { "s" });
+    Ok(print(if settings.json { serde_json::to_string(lesson)? } else { line })?)
+}
+
+/// Reads `x0,y0,x1,y1`, bare or in the brackets that `run --json` prints.
+fn rect(text: &str) -> Result<Rect, String> {
+    let corners = numbers::<4>(text.trim().trim_matches(['[', ']']))?;
+    let [x0, y0, x1, y1] = corners.map(|side| side.round() as usize);
+    let rect = Rect { x0, y0, x1, y1 };
+    let problem = "give the top left corner and then the bottom right, not a width and height";
+    (rect.area() > 0).then_some(rect).ok_or_else(|| problem.into())
+}

@@ -1,0 +1,240 @@
+//! Adding views to a folder of examples, and removing a label, each whole or not at all.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rayon::prelude::*;
+use serde_json::json;
+use walkdir::WalkDir;
+
+use super::names::{folder_name, label_of, tidy_label};
+use super::{Pixels, Split, View, folders, index};
+use crate::files::{folder_of, is_hidden};
+use crate::frame::Target;
+use crate::{Error, Result};
+
+/// The most classes in a taught folder.
+pub const MAX_TAUGHT_CLASSES: usize = 1000;
+/// Where a change is made ready. It is hidden, so no reader looks inside.
+const PENDING: &str = ".fathom-pending";
+/// What file managers leave about.
+const LITTER: [&str; 3] = [".DS_Store", "Thumbs.db", "desktop.ini"];
+
+/// A data set of one sub-folder a label, which teaching adds to.
+///
+/// Each lesson is a folder inside its label's. It takes its name only when all of it is on the
+/// disk, so a crash or a full disk leaves the folder as it was.
+#[derive(Clone, Debug)]
+pub struct TaughtFolder {
+    path: PathBuf,
+}
+
+/// Views that have been stored, or removed.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Lesson {
+    /// Their label, as it is stored.
+    pub label: String,
+    /// How many there are.
+    pub views: usize,
+}
+
+impl TaughtFolder {
+    /// The folder at `path`. The first lesson makes it.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
+    }
+
+    /// Whether `path` is a folder with nothing in it but other folders and hidden files.
+    pub(crate) fn is_empty(path: &Path) -> bool {
+        let walk = WalkDir::new(path).follow_links(true).into_iter();
+        let mut seen = walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()));
+        seen.all(|entry| entry.is_ok_and(|entry| entry.file_type().is_dir()))
+    }
+
+    /// Refuses what [`Self::add`] would, before any views have been taken.
+    pub fn check(&self, label: &str, target: Target) -> Result<()> {
+        let label = tidy_label(label)?;
+        if !self.path.try_exists().map_err(Error::io("open", &self.path))? {
+            return Ok(());
+        }
+        let classes = self.classes()?;
+        let lessons = classes.iter().filter_map(|class| class.read_dir().ok()).flatten().flatten();
+        let mut kinds = lessons.filter_map(|entry| lesson_target(entry.file_name().to_str()?));
+        let problem = if kinds.any(|kind| kind != target) {
+            "objects and places cannot share a folder; teach this into another".into()
+        } else if classes.len() >= MAX_TAUGHT_CLASSES && !classes.iter().any(|c| names(c, &label)) {
+            format!("it is at the limit of {MAX_TAUGHT_CLASSES} classes; forget one first")
+        } else if self.is_split(&classes)? {
+            "it is split for training and testing; name its `train` folder".into()
+        } else if self.has_loose_images()? {
+            "it holds images with no label; name a new folder, or one with a folder a label".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::dataset(&self.path, problem))
+    }
+
+    /// Stores `views` under `label`. Once it has returned they survive a loss of power.
+    pub fn add(&self, label: &str, target: Target, views: &[View]) -> Result<Lesson> {
+        let label = tidy_label(label)?;
+        if views.is_empty() {
+            return Err(Error::teach(format!("there are no views of {label:?} to store")));
+        }
+        let files: Vec<_> = views.par_iter().enumerate().flat_map_iter(files_of).collect();
+        fs::create_dir_all(&self.path).map_err(Error::io("create", &self.path))?;
+        self.change(|pending| {
+            self.check(&label, target)?;
+            let known = self.classes()?.into_iter().find(|class| names(class, &label));
+            let class = known.clone().unwrap_or_else(|| self.path.join(folder_name(&label)));
+            let store = || {
+                let (name, lesson) = (lesson_name(target), pending.join("lesson"));
+                fs::create_dir(&lesson)?;
+                files.iter().try_for_each(|(name, bytes)| fs::write(lesson.join(name), bytes))?;
+                files.iter().try_for_each(|(name, _)| sync(&lesson.join(name)))?;
+                sync(&lesson)?;
+                if known.is_none() {
+                    // This fails where the file system takes `Mug` and `mug` for one name.
+                    fs::create_dir(&class)?;
+                }
+                fs::rename(lesson, class.join(name))?;
+                [&class, &self.path, folder_of(&self.path)].into_iter().try_for_each(sync)
+            };
+            store().map_err(Error::io("store the views in", &class))
+        })?;
+        Ok(Lesson { label, views: views.len() })
+    }
+
+    /// Deletes a label's folder, unless something in it is not one of its examples.
+    pub fn forget(&self, label: &str) -> Result<Lesson> {
+        let label: String = label_of(&folder_name(label.trim()));
+        let views = self.change(|pending| {
+            let (own, others): (Vec<_>, _) =
+                self.classes()?.into_iter().partition(|class| names(class, &label));
+            if own.is_empty() {
+                let labels: Vec<_> = others.iter().take(20).map(|class| label_at(class)).collect();
+                let problem = format!("it has no label {label:?}; it has {labels:?}");
+                return Err(Error::dataset(&self.path, problem));
+            }
+            let views = own.iter().map(|class| self.examples_in(class)).sum::<Result<usize>>()?;
+            for (index, class) in own.iter().enumerate() {
+                let moved = fs::rename(class, pending.join(index.to_string()));
+                moved.and_then(|()| sync(&self.path)).map_err(Error::io("remove", class))?;
+            }
+            Ok(views)
+        })?;
+        Ok(Lesson { label, views })
+    }
+
+    /// Runs `work` with the folder locked against other teachers, and with an empty place in it.
+    fn change<T>(&self, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let lock = File::open(&self.path).map_err(Error::io("open", &self.path))?;
+        lock.lock().map_err(Error::io("lock", &self.path))?;
+        let pending = self.path.join(PENDING);
+        // With the lock held, whatever is there was left by a teacher that died.
+        let _ = fs::remove_dir_all(&pending);
+        fs::create_dir(&pending).map_err(Error::io("write in", &self.path))?;
+        let outcome = work(&pending);
+        let _ = fs::remove_dir_all(&pending);
+        outcome
+    }
+
+    fn entries(&self) -> Result<impl Iterator<Item = PathBuf>> {
+        let entries = self.path.read_dir().map_err(Error::io("open the folder", &self.path))?;
+        Ok(entries.flatten().map(|entry| entry.path()).filter(|path| !is_hidden(path)))
+    }
+
+    /// The folder of each label.
+    fn classes(&self) -> Result<Vec<PathBuf>> {
+        let mut classes: Vec<_> = self.entries()?.filter(|path| path.is_dir()).collect();
+        if index::find(&self.path)?.is_some() {
+            let problem = "its index.csv gives its labels; edit that, or name another folder";
+            return Err(Error::dataset(&self.path, problem));
+        }
+        classes.sort();
+        Ok(classes)
+    }
+
+    fn is_split(&self, classes: &[PathBuf]) -> Result<bool> {
+        let may_be = classes.iter().any(|class| Split::from_name(&label_at(class)).is_some());
+        Ok(may_be && folders::read(&self.path)?.iter().any(|sample| sample.split.is_some()))
+    }
+
+    fn has_loose_images(&self) -> Result<bool> {
+        let frames = crate::source::find_frames(&self.path, 1)?;
+        Ok(frames.iter().any(|files| files.washington_name().is_none()))
+    }
+
+    /// Counts the examples in a label's folder, and refuses one that holds anything more.
+    fn examples_in(&self, class: &Path) -> Result<usize> {
+        let samples = folders::read_class(&self.path, class)?;
+        let files = samples.iter().filter_map(|sample| match &sample.pixels {
+            Pixels::Files(files) => Some(files),
+            Pixels::Memory(_) => None,
+        });
+        let parts: HashSet<_> = files.flat_map(|files| files.paths()).map(PathBuf::as_path).collect();
+        let walk = WalkDir::new(class).follow_root_links(false).min_depth(1);
+        for entry in walk.into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+            let name = entry.file_name().to_string_lossy();
+            let is_litter = LITTER.contains(&&*name) || name.starts_with("._");
+            if !(is_litter || name.ends_with("_loc.txt") || parts.contains(entry.path())) {
+                let problem = "this is no part of an example, so nothing is deleted; move it away";
+                return Err(Error::input(entry.path(), problem));
+            }
+        }
+        Ok(samples.len())
+    }
+}
+
+/// The names and contents of one view's files.
+fn files_of((index, view): (usize, &View)) -> Vec<(String, Vec<u8>)> {
+    let (frame, calibration) = (&view.frame, view.frame.calibration);
+    let mut stated = json!({"width": frame.bounds().width(), "height": frame.bounds().height()});
+    if let Some(pinhole) = calibration.intrinsics {
+        stated["intrinsic_matrix"] =
+            json!([pinhole.fx, 0, 0, 0, pinhole.fy, 0, pinhole.cx, pinhole.cy, 1]);
+    }
+    if let Some(scale) = calibration.depth_scale {
+        stated["depth_scale"] = scale.units_per_metre().into();
+    }
+    let known = calibration != Default::default();
+    let parts = [
+        ("color.png", Some(frame.color().to_png())),
+        ("depth.png", Some(frame.depth().to_png())),
+        ("mask.png", view.mask.as_ref().map(|mask| mask.to_png())),
+        ("intrinsic.json", known.then(|| format!("{stated}\n").into_bytes())),
+    ];
+    let file = |(part, bytes): (_, Option<_>)| Some((format!("{:02}-{part}", index + 1), bytes?));
+    parts.into_iter().filter_map(file).collect()
+}
+
+/// `object-` or `place-`, the time in milliseconds, and a number that no other lesson has.
+fn lesson_name(target: Target) -> String {
+    let kind = if target == Target::Scene { "place" } else { "object" };
+    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    format!("{kind}-{time:013}-{:08x}", rand::random::<u32>())
+}
+
+/// What the lesson of this name shows, if it is a lesson's name.
+pub(super) fn lesson_target(name: &str) -> Option<Target> {
+    match name.split('-').collect::<Vec<_>>()[..] {
+        [_, time, id] if (time.len(), id.len()) != (13, 8) => None,
+        ["object", _, _] => Some(Target::Object),
+        ["place", _, _] => Some(Target::Scene),
+        _ => None,
+    }
+}
+
+fn label_at(class: &Path) -> String {
+    label_of(&class.file_name().unwrap_or_default().to_string_lossy())
+}
+
+fn names(class: &Path, label: &str) -> bool {
+    label_at(class) == label
+}
+
+fn sync(path: &Path) -> std::io::Result<()> {
+    File::open(path)?.sync_all()
+}

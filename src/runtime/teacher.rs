@@ -1,0 +1,122 @@
+//! Teaching a pipeline while it runs, from any thread.
+
+use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::reload::Reloader;
+use super::{Pick, Recognition, Sitting};
+use crate::dataset::{Lesson, TaughtFolder};
+use crate::frame::Target;
+use crate::learn::Classifier;
+use crate::source::lock;
+use crate::{Error, Result};
+
+/// How many views a lesson keeps, unless told otherwise.
+pub const DEFAULT_VIEWS: usize = 24;
+/// A plain lesson looks for this long.
+const GLIMPSE: Duration = Duration::from_millis(300);
+const LONGEST_LESSON: Duration = Duration::from_secs(60);
+/// A lesson gives up after this long without a frame.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// A handle that teaches a running [`Pipeline`](super::Pipeline). Clones share it.
+///
+/// Lessons go into the folder that the pipeline's classifier was opened from.
+#[derive(Clone)]
+pub struct Teacher(Arc<Shared>);
+
+struct Shared {
+    scene: Option<Arc<Reloader>>,
+    objects: Option<Arc<Reloader>>,
+    /// Lessons that are waiting for results.
+    listeners: Mutex<Vec<SyncSender<Recognition>>>,
+}
+
+impl Teacher {
+    pub(super) fn start(scene: Option<&Classifier>, objects: Option<&Classifier>) -> Result<Self> {
+        let start = |classifier: Option<_>| classifier.map_or(Ok(None), Reloader::start);
+        let (scene, objects) = (start(scene)?, start(objects)?);
+        Ok(Self(Arc::new(Shared { scene, objects, listeners: Mutex::default() })))
+    }
+
+    /// Takes a few views and stores them. It returns once the pipeline has the label.
+    pub fn teach(&self, label: &str, pick: Pick) -> Result<Lesson> {
+        self.teach_for(label, pick, GLIMPSE)
+    }
+
+    /// As [`Self::teach`], looking for `time`, of at most a minute, while the object is turned.
+    pub fn teach_for(&self, label: &str, pick: Pick, time: Duration) -> Result<Lesson> {
+        if time > LONGEST_LESSON {
+            return Err(Error::setting("seconds", "a lesson lasts at most 60"));
+        }
+        let (folder, reloader) = self.folder(pick.target())?;
+        folder.check(label, pick.target())?;
+        let (listener, results) = mpsc::sync_channel(1);
+        lock(&self.0.listeners).push(listener);
+        let (start, mut sitting) = (Instant::now(), Sitting::new(pick, DEFAULT_VIEWS));
+        while let Ok(result) = results.recv_timeout(PATIENCE) {
+            sitting.add(&result)?;
+            if start.elapsed() >= time {
+                break;
+            }
+        }
+        drop(results);
+        let lesson = folder.add(label, pick.target(), &sitting.finish()?)?;
+        let unused =
+            |problem| Error::teach(format!("the views are stored, but not in use: {problem}"));
+        reloader.reload().map_err(unused)?;
+        Ok(lesson)
+    }
+
+    /// Deletes a label's views. It returns once the pipeline has lost the label.
+    pub fn forget(&self, label: &str, target: Target) -> Result<Lesson> {
+        let (folder, reloader) = self.folder(target)?;
+        let lesson = folder.forget(label)?;
+        let unused =
+            |problem| Error::teach(format!("the views are deleted, but still in use: {problem}"));
+        reloader.reload().map_err(unused)?;
+        Ok(lesson)
+    }
+
+    /// Whether objects, or places, are named from a folder that can be taught.
+    pub fn can_teach(&self, target: Target) -> bool {
+        self.folder(target).is_ok()
+    }
+
+    /// Why a changed folder or model file is not in use, for each that is not.
+    pub fn problems(&self) -> Vec<String> {
+        let reloaders = self.0.scene.iter().chain(&self.0.objects);
+        reloaders.filter_map(|reloader| reloader.state().problem).collect()
+    }
+
+    /// The newest classifier, and how many came before it.
+    pub(crate) fn classifier(&self, target: Target) -> Option<(Classifier, u64)> {
+        self.reloader(target)
+            .map(|reloader| reloader.state())
+            .map(|state| (state.classifier, state.version))
+    }
+
+    /// Hands a result to each lesson that is ready for one.
+    pub(super) fn show(&self, result: &Recognition) {
+        lock(&self.0.listeners).retain(|listener| {
+            !matches!(listener.try_send(result.clone()), Err(TrySendError::Disconnected(_)))
+        });
+    }
+
+    fn reloader(&self, target: Target) -> Option<&Reloader> {
+        if target == Target::Scene { self.0.scene.as_deref() } else { self.0.objects.as_deref() }
+    }
+
+    fn folder(&self, target: Target) -> Result<(TaughtFolder, &Reloader)> {
+        let folder = |reloader: &Reloader| {
+            Some(TaughtFolder::new(reloader.state().classifier.origin()?.folder()?))
+        };
+        let found = self.reloader(target).and_then(|reloader| Some((folder(reloader)?, reloader)));
+        let (what, flag) =
+            if target == Target::Scene { ("places", "--scene") } else { ("objects", "--objects") };
+        found.ok_or_else(|| {
+            Error::teach(format!("{what} have no folder to be taught into; run with {flag} DIR"))
+        })
+    }
+}
