@@ -174,7 +174,8 @@ impl TaughtFolder {
             Pixels::Files(files) => Some(files),
             Pixels::Memory(_) => None,
         });
-        let parts: HashSet<_> = files.flat_map(|files| files.paths()).map(PathBuf::as_path).collect();
+        let parts: HashSet<_> =
+            files.flat_map(|files| files.paths()).map(PathBuf::as_path).collect();
         let walk = WalkDir::new(class).follow_root_links(false).min_depth(1);
         for entry in walk.into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
             let name = entry.file_name().to_string_lossy();

@@ -56,6 +56,12 @@ fn header(rows: usize, columns: usize) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00\x76\x00", format!("{fields:117}\n").as_bytes()].concat()
 }
 
+/// `text`, behind an apostrophe where a spreadsheet would take it for a formula.
+fn cell(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{text}", if is_formula { "'" } else { "" })
+}
+
 fn listing(samples: &[Sample]) -> csv::Result<Vec<u8>> {
     let mut list = csv::Writer::from_writer(Vec::new());
     list.write_record(["color", "label", "split", "group"])?;
@@ -65,7 +71,7 @@ fn listing(samples: &[Sample]) -> csv::Result<Vec<u8>> {
             Pixels::Memory(view) => view.frame.name.clone().unwrap_or_default(),
         };
         let split = split.map_or(String::new(), |split| format!("{split:?}").to_lowercase());
-        list.write_record([&color, label, &split, group.as_deref().unwrap_or_default()])?;
+        list.write_record([&color, label, &split, group.as_deref().unwrap_or_default()].map(cell))?;
     }
     list.into_inner().map_err(|error| error.into_error().into())
 }

@@ -156,8 +156,7 @@ impl Watch {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(|error| error.to_string())?;
         let origin = &self.origin;
-        let open =
-            |earlier| pool.install(|| Classifier::from_origin(origin.clone(), earlier, &()));
+        let open = |earlier| pool.install(|| Classifier::from_origin(origin.clone(), earlier, &()));
         let (opened, problem) = match open(Some(&old).filter(|old| old.model_stamp() == self.model))
         {
             Ok(opened) => (Some(opened), None),

@@ -215,13 +215,17 @@ impl Sitting {
                 }
             }
             Pick::Front | Pick::Place => {
-                let sighting = front(result)?;
-                self.lack = if objects.len() > 1 {
-                    several("none is plainly in the middle of", objects.iter().collect())
-                } else {
-                    "no object stands on a surface or is held up in the middle; show one, or give its box".into()
-                };
-                Ok(sighting)
+                self.lack = "no object stands on a surface or is held up in the middle; show one, \
+                             or give its box"
+                    .into();
+                match front(result)? {
+                    // To wait would be to teach whichever drifts into the middle.
+                    None if objects.len() > 1 => Err(Error::teach(several(
+                        "none is plainly in the middle of",
+                        objects.iter().collect(),
+                    ))),
+                    sighting => Ok(sighting),
+                }
             }
         }
     }

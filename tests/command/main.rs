@@ -12,5 +12,7 @@ mod running;
 mod sparse;
 mod support;
 mod taught;
+mod teaching;
 mod tracking;
 mod training;
+mod viewer;
