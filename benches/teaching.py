@@ -111,6 +111,8 @@ def measure(work: Path, classes: int, boxes: list[str]) -> None:
         (folder / ".new").rename(folder / "by another")
         run.wait_for("by another")
         print(f"  from 50 new views on disk to the first result {time.monotonic() - start:.2f} s")
+        for index in range(10):
+            run.ask("teach", {"label": f"class {index % 5}", "id": index % 5 % 4})
         print(f"  {run.ask('frame')['health']['dropped']} dropped, peak {run.peak_mb():.0f} MB")
         browsers(run)
     start = time.monotonic()
@@ -125,7 +127,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         source = work / "walk.mcap"
-        fathom("record", "sim", "-o", source, "--frames", 450)
+        fathom("record", "sim", "-o", source, "--frames", 720)
         objects = fathom("run", source, "--scene", "none", "--frames", 1)[0]["objects"]
         boxes = [",".join(map(str, thing["box"])) for thing in objects]
         for index, box in enumerate(boxes):
@@ -133,11 +135,12 @@ def main() -> None:
         print("views a lesson:", [len(list(x.rglob("*color*"))) for x in work.glob("lessons/*")])
         for classes in sizes:
             measure(work, classes, boxes)
+        time.sleep(2)
         for flags in [[], ["--no-track"]]:
             times: dict[int, list[float]] = {classes: [] for classes in sizes}
             for classes in sizes * 5:
                 folder = work / str(classes)
-                results = fathom("run", source, "--objects", folder, "--frames", 90, *flags)
+                results = fathom("run", source, "--objects", folder, "--frames", 60 if flags else 600, *flags)
                 times[classes].append(statistics.mean(x["latency_ms"] for x in results))
             print(
                 "a frame", *flags, {n: f"{statistics.median(t):.2f} ms" for n, t in times.items()}

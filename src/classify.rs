@@ -49,7 +49,16 @@ impl Linear {
 
     /// The outputs for one vector.
     pub fn apply(&self, x: &[f32]) -> Vec<f32> {
-        self.weights.chunks(x.len()).zip(&self.bias).map(|(row, bias)| dot(row, x) + bias).collect()
+        let mut outputs = self.bias.clone();
+        crate::simd::vectorised(
+            #[inline(always)]
+            || {
+                for (output, row) in outputs.iter_mut().zip(self.weights.chunks(x.len())) {
+                    *output += dot(row, x);
+                }
+            },
+        );
+        outputs
     }
 
     /// A row of outputs for each row of `x`.
@@ -73,6 +82,7 @@ impl Linear {
 }
 
 /// The sum of products, added in an order that is the same on every machine.
+#[inline(always)]
 pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     let ((a_lanes, a_rest), (b_lanes, b_rest)) = (a.as_chunks::<32>(), b.as_chunks::<32>());
     let mut sums = [0.0; 32];

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::taught::Taught;
 use crate::dataset::{Dataset, Sample, Split, TaughtFolder};
@@ -39,6 +40,8 @@ pub(crate) struct Origin {
     model: String,
     folder: Option<PathBuf>,
     options: ClassifierOptions,
+    /// When it was first read.
+    pub opened: SystemTime,
 }
 
 impl std::fmt::Display for Origin {
@@ -79,7 +82,12 @@ impl Classifier {
         let default = if target == Target::Scene { "scene" } else { "object" };
         let model = if is_folder { options.embedding.as_deref().unwrap_or(default) } else { name };
         let folder = is_folder.then(|| name.into());
-        let origin = Origin { model: model.into(), folder, options: options.clone() };
+        let origin = Origin {
+            model: model.into(),
+            folder,
+            options: options.clone(),
+            opened: SystemTime::now(),
+        };
         Self::from_origin(Arc::new(origin), None, progress)
     }
 

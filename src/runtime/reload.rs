@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use walkdir::WalkDir;
 
 use crate::files::{is_hidden, stamp};
 use crate::learn::{Classifier, Origin};
@@ -74,6 +76,18 @@ pub(crate) fn yield_to_frames() {
     let _ = rustix::process::nice(10);
 }
 
+/// Whether anything may have been added to `folder`, or taken from it, since `time`.
+fn has_changed(folder: &Path, time: SystemTime) -> bool {
+    // File systems round their times, FAT to two seconds.
+    let is_new = |changed| changed + Duration::from_secs(2) >= time;
+    let mut folders = WalkDir::new(folder)
+        .follow_links(true)
+        .into_iter()
+        .flatten()
+        .filter(|e| e.file_type().is_dir());
+    folders.any(|entry| entry.path().metadata().and_then(|stat| stat.modified()).is_ok_and(is_new))
+}
+
 struct Watch {
     origin: Arc<Origin>,
     /// The stamp of the model file when it was last tried.
@@ -86,9 +100,12 @@ struct Watch {
 
 impl Watch {
     fn run(mut self, shared: &Weak<Reloader>, threads: usize) {
-        let mut settling = None;
+        self.watch_folder();
+        if self.origin.folder().is_some_and(|folder| has_changed(folder, self.origin.opened)) {
+            let _ = self.changes.send(None);
+        }
+        let (mut settling, mut pool) = (None, None);
         while shared.strong_count() > 0 {
-            // The first look finds the folder new, and so takes in what changed as it was opened.
             let replaced = self.watch_folder();
             let (changed, replies) = self.wait(if replaced { QUIET } else { LOOK_EVERY });
             let model = self.origin.model_file().and_then(stamp);
@@ -98,7 +115,13 @@ impl Watch {
             }
             let Some(reloader) = shared.upgrade() else { return };
             self.model = if new_model { model } else { self.model };
-            let outcome = self.open(&reloader, threads);
+            // A pool of its own, since a frame would wait for any of these jobs that its thread took.
+            let pool =
+                pool.get_or_insert_with(|| ThreadPoolBuilder::new().num_threads(threads).build());
+            let outcome = pool
+                .as_ref()
+                .map_err(ToString::to_string)
+                .and_then(|pool| self.open(&reloader, pool));
             replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
         }
     }
@@ -150,11 +173,8 @@ impl Watch {
         Ok(watcher)
     }
 
-    fn open(&self, reloader: &Reloader, threads: usize) -> Result<(), String> {
+    fn open(&self, reloader: &Reloader, pool: &ThreadPool) -> Result<(), String> {
         let old = reloader.state().classifier;
-        // A pool of its own, since a frame would wait for any of these jobs that its thread took.
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.map_err(|error| error.to_string())?;
         let origin = &self.origin;
         let open = |earlier| pool.install(|| Classifier::from_origin(origin.clone(), earlier, &()));
         let (opened, problem) = match open(Some(&old).filter(|old| old.model_stamp() == self.model))
