@@ -3,11 +3,11 @@
 use half::f16;
 use tract_onnx::pb::tensor_proto::DataType;
 
-use super::ModelFile;
 use super::backbone::{self, Backbone};
 use super::graph::{float_tensor, floats};
 use super::recipe::BackboneSpec;
-use crate::{Error, Result};
+use super::{MAX_MODEL_BYTES, ModelFile};
+use crate::{Error, Result, files};
 
 /// The name and head of each built-in model.
 pub(super) const BUILT_IN_MODELS: [(&str, &[u8]); 3] = [
@@ -26,7 +26,14 @@ pub fn is_built_in(name: &str) -> bool {
 
 pub(super) fn open(name: &str) -> Option<Result<ModelFile>> {
     let (_, head) = BUILT_IN_MODELS.iter().find(|(known, _)| *known == name)?;
-    Some(ModelFile::from_head(name, head))
+    // A package holds them whole, so that a robot needs no network.
+    let own = std::env::current_exe().unwrap_or_default();
+    let installed = own.with_file_name(format!("../share/fathom/models/{name}.onnx"));
+    Some(match installed.is_file() {
+        true => files::read(&installed, MAX_MODEL_BYTES)
+            .and_then(|bytes| ModelFile::from_bytes(name, &bytes)),
+        false => ModelFile::from_head(name, head),
+    })
 }
 
 impl ModelFile {

@@ -1,7 +1,8 @@
 //! The colour input: resized, split into planes and normalised.
 
-use fast_image_resize::images::{Image, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::U8x3;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 
 use super::framing::Framing;
 use super::resize_failed;
@@ -29,17 +30,18 @@ impl Buffers {
         planes: &mut [f32],
     ) -> Result<bool> {
         let Framing { from, to, .. } = *framing;
-        let (image, kind) = (frame.color(), PixelType::U8x3);
+        let image = frame.color();
         self.resized.resize(to.area(), Rgb::default());
         let bytes = bytemuck::cast_slice(image.pixels());
-        let source = ImageRef::new(image.width() as u32, image.height() as u32, bytes, kind);
+        let source =
+            TypedImageRef::<U8x3>::from_buffer(image.width() as u32, image.height() as u32, bytes);
         let bytes = bytemuck::cast_slice_mut(&mut self.resized);
-        let target = Image::from_slice_u8(to.width() as u32, to.height() as u32, bytes, kind);
+        let target = TypedImage::from_buffer(to.width() as u32, to.height() as u32, bytes);
         let options = ResizeOptions::new()
             .resize_alg(ResizeAlg::Convolution(FilterType::Bilinear))
             .crop(from.x0 as f64, from.y0 as f64, from.width() as f64, from.height() as f64);
         let (source, mut target) = (source.map_err(resize_failed)?, target.map_err(resize_failed)?);
-        self.resizer.resize(&source, &mut target, &options).map_err(resize_failed)?;
+        self.resizer.resize_typed(&source, &mut target, &options).map_err(resize_failed)?;
 
         if framing.object.is_some() {
             planes.fill(0.0);

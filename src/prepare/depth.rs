@@ -1,7 +1,8 @@
 //! The depth input before it is encoded: sampled, filled, ranged and smoothed.
 
-use fast_image_resize::images::{Image, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::F32;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 
 use super::encode::{Scaling, encode};
 use super::framing::{Cutout, Framing};
@@ -104,15 +105,16 @@ impl Buffers {
         let Self { resizer, grid, spare, .. } = self;
         if grid.z.len() < to.area() {
             spare.reshape(to.width(), to.height());
-            let (bytes, kind) = (bytemuck::cast_slice(&grid.z), PixelType::F32);
-            let source = ImageRef::new(grid.width as u32, grid.height as u32, bytes, kind);
+            let bytes = bytemuck::cast_slice(&grid.z);
+            let source =
+                TypedImageRef::<F32>::from_buffer(grid.width as u32, grid.height as u32, bytes);
             let bytes = bytemuck::cast_slice_mut(&mut spare.z);
-            let target = Image::from_slice_u8(to.width() as u32, to.height() as u32, bytes, kind);
+            let target = TypedImage::from_buffer(to.width() as u32, to.height() as u32, bytes);
             let options =
                 ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
             let (source, mut target) =
                 (source.map_err(resize_failed)?, target.map_err(resize_failed)?);
-            resizer.resize(&source, &mut target, &options).map_err(resize_failed)?;
+            resizer.resize_typed(&source, &mut target, &options).map_err(resize_failed)?;
             std::mem::swap(grid, spare);
         }
         Ok(())
