@@ -15,6 +15,8 @@ pub use image::{ColorImage, DepthImage, Image, MAX_SIDE, Mask, Rect, Rgb};
 pub use lens::{Distortion, Lens};
 pub use subject::{Subject, Target};
 
+use std::sync::Arc;
+
 use crate::{Error, Result};
 
 /// A colour image and the depth image aligned to it.
@@ -26,6 +28,8 @@ pub struct Frame {
     pub calibration: Calibration,
     /// The colour file's name, where there is one.
     pub name: Option<String>,
+    /// ROS's name for the colour camera's optical frame, where the source gives one.
+    pub optical_frame: Option<Arc<str>>,
     /// The capture time in nanoseconds.
     pub stamp_ns: u64,
     /// When a live source had it. Latency is counted from here.
@@ -45,7 +49,8 @@ impl Frame {
             );
             return Err(Error::Frame { problem });
         }
-        Ok(Self { color, depth, calibration, name: None, stamp_ns: 0, received: None })
+        let (name, optical_frame) = (None, None);
+        Ok(Self { color, depth, calibration, name, optical_frame, stamp_ns: 0, received: None })
     }
 
     /// The colour image.
@@ -73,7 +78,8 @@ impl Frame {
             intrinsics.cx -= rect.x0 as f32;
             intrinsics.cy -= rect.y0 as f32;
         }
-        Ok(Self { color, depth, calibration, name: self.name.clone(), ..*self })
+        let (name, optical_frame) = (self.name.clone(), self.optical_frame.clone());
+        Ok(Self { color, depth, calibration, name, optical_frame, ..*self })
     }
 
     /// The full calibration, or an error saying that `work` needs it and which flags give it.

@@ -9,7 +9,9 @@ mod paced;
 mod pairing;
 mod raw;
 mod replay;
+mod ros;
 pub mod sim;
+mod streams;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,7 +24,7 @@ pub use paced::Paced;
 pub(crate) use pairing::{Folders, find_frames};
 pub use raw::{Geometry, RawFrame};
 pub use replay::Replay;
-pub(crate) use replay::UNITS_TOPIC;
+pub(crate) use streams::topics::UNITS_TOPIC;
 
 use crate::frame::{Calibration, Frame};
 use crate::{Error, Result};
@@ -53,8 +55,13 @@ pub struct SourceOptions {
     pub stop: Stop,
 }
 
-/// Opens `realsense[:SERIAL]`, `sim[:SEED]`, a recording, a folder of colour and depth images, or
-/// one colour image.
+/// Whether the source of this name runs at its own pace from the moment that it is opened.
+pub fn is_live(name: &str) -> bool {
+    matches!(name.split(':').next(), Some("realsense" | "ros"))
+}
+
+/// Opens `realsense[:SERIAL]`, `ros[:NAMESPACE]`, `sim[:SEED]`, a recording, a folder of colour and
+/// depth images, or one colour image.
 pub fn open(name: &str, options: &SourceOptions) -> Result<Box<dyn Source>> {
     let SourceOptions { calibration, realtime, camera, stop } = options;
     let (path, (scheme, rest)) = (Path::new(name), name.split_once(':').unwrap_or((name, "")));
@@ -68,6 +75,7 @@ pub fn open(name: &str, options: &SourceOptions) -> Result<Box<dyn Source>> {
                 "faults need a camera; try the source realsense:sim",
             ));
         }
+        "ros" => return Ok(Box::new(ros::Subscriber::open(rest, *calibration, stop.clone())?)),
         "sim" => {
             let bad = |_| Error::setting("source", format!("the seed in {name} is not a number"));
             let seed = if rest.is_empty() { 0 } else { rest.parse().map_err(bad)? };

@@ -1,6 +1,7 @@
-//! ROS message types and recording containers, for reading and writing alike.
+//! ROS message types, recording containers and DDS, for reading and writing alike.
 
 mod bag;
+pub(crate) mod dds;
 mod definitions;
 mod mcap;
 pub(crate) mod messages;

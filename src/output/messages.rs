@@ -9,10 +9,12 @@ use crate::wire::messages::{
     Time,
 };
 
+/// realsense-ros's name for it, used where the source gives none.
 const OPTICAL_FRAME: &str = "camera_color_optical_frame";
 
-fn header(frame: &Frame) -> Header {
-    Header { stamp: Time::from_nanoseconds(frame.stamp_ns), frame_id: OPTICAL_FRAME.into() }
+pub(super) fn header(frame: &Frame) -> Header {
+    let frame_id = frame.optical_frame.as_deref().unwrap_or(OPTICAL_FRAME).into();
+    Header { stamp: Time::from_nanoseconds(frame.stamp_ns), frame_id }
 }
 
 fn image(frame: &Frame, encoding: &str, data: Vec<u8>) -> Image {
@@ -93,13 +95,12 @@ fn results(object: &Object) -> Vec<ObjectHypothesisWithPose> {
     hypothesis(&object.prediction).into_iter().map(posed).collect()
 }
 
-pub(super) fn scene(result: &Recognition) -> Option<Classification> {
+pub(super) fn scene(result: &Recognition, header: &Header) -> Option<Classification> {
     let results = hypothesis(&result.scene.as_ref()?.prediction).into_iter().collect();
-    Some(Classification { header: header(&result.frame), results })
+    Some(Classification { header: header.clone(), results })
 }
 
-pub(super) fn detections_2d(result: &Recognition) -> Detection2DArray {
-    let header = header(&result.frame);
+pub(super) fn detections_2d(result: &Recognition, header: &Header) -> Detection2DArray {
     let detection = |object: &Object| {
         let rect = object.found.rect;
         let center = [rect.x0 + rect.x1, rect.y0 + rect.y1].map(|twice| twice as f64 / 2.0);
@@ -112,11 +113,13 @@ pub(super) fn detections_2d(result: &Recognition) -> Detection2DArray {
             id: object.id.to_string(),
         }
     };
-    Detection2DArray { detections: result.objects.iter().map(detection).collect(), header }
+    Detection2DArray {
+        detections: result.objects.iter().map(detection).collect(),
+        header: header.clone(),
+    }
 }
 
-pub(super) fn detections_3d(result: &Recognition) -> Detection3DArray {
-    let header = header(&result.frame);
+pub(super) fn detections_3d(result: &Recognition, header: &Header) -> Detection3DArray {
     let detection = |object: &Object| {
         let bbox = BoundingBox3D { center: pose(object), size: object.found.size_m.map(f64::from) };
         Detection3D {
@@ -126,5 +129,8 @@ pub(super) fn detections_3d(result: &Recognition) -> Detection3DArray {
             id: object.id.to_string(),
         }
     };
-    Detection3DArray { detections: result.objects.iter().map(detection).collect(), header }
+    Detection3DArray {
+        detections: result.objects.iter().map(detection).collect(),
+        header: header.clone(),
+    }
 }

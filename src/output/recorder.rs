@@ -159,9 +159,10 @@ fn write_entry(
     out.write("/camera/color/image_raw", time, &messages::color(frame))?;
     out.write("/camera/aligned_depth_to_color/image_raw", time, &messages::depth(frame))?;
     if let Some(result) = result {
-        out.write("/fathom/detections", time, &messages::detections_2d(result))?;
-        out.write("/fathom/detections_3d", time, &messages::detections_3d(result))?;
-        messages::scene(result).map_or(Ok(()), |scene| out.write("/fathom/scene", time, &scene))?;
+        out.write("/fathom/detections", time, &messages::detections_2d(result, &info.header))?;
+        out.write("/fathom/detections_3d", time, &messages::detections_3d(result, &info.header))?;
+        let scene = messages::scene(result, &info.header);
+        scene.map_or(Ok(()), |scene| out.write("/fathom/scene", time, &scene))?;
     }
     Ok(())
 }

@@ -57,9 +57,11 @@ pub enum State {
 #[derive(Debug, Default)]
 pub struct Vitals {
     state: Mutex<(State, Option<String>)>,
+    /// Why frames that come cannot be used.
+    unusable: Mutex<Option<String>>,
     /// Frames that have come.
     pub received: AtomicU64,
-    /// Those that a newer one replaced before they were taken, or that grew stale.
+    /// Those that a newer one replaced before they were taken, that grew stale, or that came in part.
     pub dropped: AtomicU64,
     /// How often the capture program was started again.
     pub restarts: AtomicU64,
@@ -68,7 +70,18 @@ pub struct Vitals {
 impl Vitals {
     /// The state, and the problem that keeps frames from coming.
     pub fn state(&self) -> (State, Option<String>) {
-        lock(&self.state).clone()
+        match (lock(&self.state).clone(), lock(&self.unusable).clone()) {
+            ((State::Streaming, None), problem @ Some(_)) => (State::Recovering, problem),
+            (state, _) => state,
+        }
+    }
+
+    /// Records why the newest frame could not be used, or that it could. Only the first is logged.
+    pub(super) fn set_unusable(&self, problem: Option<String>) {
+        let known = std::mem::replace(&mut *lock(&self.unusable), problem.clone());
+        if let (None, Some(problem)) = (known, problem) {
+            log::warn!("{problem}");
+        }
     }
 
     /// Records a problem, and logs it unless it is the one already known.

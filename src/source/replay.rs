@@ -1,18 +1,13 @@
 //! Recordings as a source: every frame, in order, with no librealsense and no ROS.
 
-mod pixels;
-mod streams;
-mod topics;
-
 use std::path::{Path, PathBuf};
 
 use super::Source;
 use super::raw::{Developer, RawFrame};
+use super::streams::{Pair, Streams, topics};
 use crate::frame::{Calibration, Frame};
 use crate::wire::{self, Container};
 use crate::{Error, Result};
-use streams::Streams;
-pub(crate) use topics::UNITS_TOPIC;
 
 /// A RealSense `.bag` or `.db3`, or a ROS recording with realsense-ros's topics.
 pub struct Replay {
@@ -63,6 +58,11 @@ impl Replay {
 
     /// The next frame as it was recorded, before any alignment.
     pub fn next_raw(&mut self) -> Result<Option<RawFrame>> {
+        let raw = self.next_pair()?.map(|pair| pair.decode());
+        raw.transpose().map_err(|problem| Error::input(&self.path, problem))
+    }
+
+    fn next_pair(&mut self) -> Result<Option<Pair>> {
         loop {
             let ended = self.container.is_none();
             let frame =
@@ -86,7 +86,7 @@ impl Replay {
         }
     }
 
-    fn finish(&mut self) -> Result<Option<RawFrame>> {
+    fn finish(&mut self) -> Result<Option<Pair>> {
         let (path, frames) = (self.path.display(), self.frames);
         match &self.damage {
             Some(why) if frames == 0 => {
@@ -109,8 +109,7 @@ impl Replay {
 
 impl Source for Replay {
     fn next_frame(&mut self) -> Result<Option<Frame>> {
-        let raw = self.next_raw()?;
-        raw.map(|raw| self.developer.develop(raw).map_err(|e| Error::input(&self.path, e)))
-            .transpose()
+        let frame = self.next_pair()?.map(|pair| pair.develop(&mut self.developer));
+        frame.transpose().map_err(|problem| Error::input(&self.path, problem))
     }
 }

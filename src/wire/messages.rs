@@ -14,11 +14,16 @@ pub(crate) trait Message: Serialize {
 
     /// The message in CDR, behind its four-byte header.
     fn to_cdr(&self) -> Vec<u8> {
-        let mut bytes = vec![0, 1, 0, 0];
-        cdr_encoding::to_writer::<_, LittleEndian, _>(&mut bytes, &self)
-            .expect("messages are plain data");
-        bytes
+        to_cdr(&self)
     }
+}
+
+/// Anything in CDR, behind its four-byte header.
+pub(crate) fn to_cdr(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = vec![0, 1, 0, 0];
+    cdr_encoding::to_writer::<_, LittleEndian, _>(&mut bytes, value)
+        .expect("messages are plain data");
+    bytes
 }
 
 /// Reads a message, or the first fields of one.
@@ -83,6 +88,23 @@ messages! {
     BoundingBox3D { center: Pose, size: [f64; 3] }
     Detection3D { header: Header, results: Vec<ObjectHypothesisWithPose>, bbox: BoundingBox3D, id: String }
     "vision_msgs" Detection3DArray { header: Header, detections: Vec<Detection3D> }
+    KeyValue { key: String, value: String }
+    DiagnosticStatus { level: u8, name: String, message: String, hardware_id: String, values: Vec<KeyValue> }
+    "diagnostic_msgs" DiagnosticArray { header: Header, status: Vec<DiagnosticStatus> }
+    ParameterValue {
+        kind: u8,
+        bool_value: bool,
+        integer_value: i64,
+        double_value: f64,
+        string_value: String,
+        byte_array_value: Vec<u8>,
+        bool_array_value: Vec<bool>,
+        integer_array_value: Vec<i64>,
+        double_array_value: Vec<f64>,
+        string_array_value: Vec<String>,
+    }
+    Parameter { name: String, value: ParameterValue }
+    SetParametersResult { successful: bool, reason: String }
 }
 
 const BILLION: u64 = 1_000_000_000;

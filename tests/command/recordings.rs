@@ -10,9 +10,14 @@ use fathom::source::sim::Sim;
 
 use crate::support::{Place, start};
 
+/// A recording's frames, less the name of their optical frame, which recording adds.
 pub fn frames(path: &Path) -> Vec<Frame> {
     let mut source = fathom::source::open(path.to_str().unwrap(), &Default::default()).unwrap();
-    std::iter::from_fn(|| source.next_frame().unwrap()).collect()
+    let unnamed = |mut frame: Frame| {
+        frame.optical_frame = None;
+        frame
+    };
+    std::iter::from_fn(|| source.next_frame().unwrap()).map(unnamed).collect()
 }
 
 fn record(path: &Path, frames: &[Frame]) {

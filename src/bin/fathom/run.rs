@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use fathom::geometry::FinderSettings;
 use fathom::model::{Target, is_built_in};
-use fathom::output::Recorder;
+use fathom::output::{Recorder, Ros, RosSettings};
 use fathom::{Classifier, Objects, Pipeline, Recognition, files, output};
 
 use crate::Failure;
@@ -19,6 +19,7 @@ use crate::watch::{SourceArgs, stop_on_signals, watching};
 #[command(after_help = "Examples:
   fathom run realsense --objects my-objects/ --json
   fathom run realsense --objects my-objects/ --view
+  fathom run ros --objects my-objects/ --ros
   fathom run walk.bag --record results.mcap
   fathom run 01-color.png --objects none")]
 pub struct Run {
@@ -43,6 +44,12 @@ pub struct Run {
     health: Option<PathBuf>,
     #[command(flatten)]
     view: ViewArgs,
+    /// Publish results in ROS 2, and offer teaching there, as the node NAME [default: /fathom]
+    #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true, default_missing_value = "/fathom")]
+    ros: Option<String>,
+    /// The frame_id of what is published [default: the source's, or camera_color_optical_frame]
+    #[arg(long, value_name = "ID", requires = "ros")]
+    ros_frame: Option<String>,
 }
 
 #[derive(Args)]
@@ -71,14 +78,23 @@ impl Run {
         let early =
             (!self.source.is_live()).then(|| self.source.open(settings, &stop)).transpose()?;
         let address = self.view.bind(settings)?;
-        let mut pipeline = self.pipeline(settings, address.is_some())?;
+        let mut pipeline = self.pipeline(settings, address.is_some() || self.ros.is_some())?;
         let teacher = pipeline.watch()?;
         let mut results =
             pipeline.run(early.map_or_else(|| self.source.open(settings, &stop), Ok)?);
         let (health, mut recorder, mut last) = (results.health(), None, None);
         let viewer =
             address.map(|at| view::serve(at, health.clone(), teacher.clone())).transpose()?;
+        let ros = self.ros.as_ref().map(|name| {
+            let mut node = RosSettings::default();
+            (node.name, node.optical_frame) = (name.clone(), self.ros_frame.clone());
+            Ros::start(&node, health.clone(), Some(teacher.clone()))
+        });
+        let ros = ros.transpose()?;
         let record = |result: fathom::Result<Recognition>| {
+            if let (Ok(result), Some(ros)) = (&result, &ros) {
+                ros.publish(result);
+            }
             if let (Ok(result), Some(path)) = (&result, &self.record) {
                 // Made at the first result, so a source that fails at once leaves no empty file.
                 let open = recorder.take().map_or_else(|| Recorder::create(path), Ok)?;
@@ -101,14 +117,16 @@ impl Run {
         if let (Some(viewer), Some(last), None) = (viewer, last, settings.frames) {
             view::hold(&viewer, results.pipeline(), &last, &stop)?;
         }
+        // The run ends before the node does, so that its last diagnostics say so.
+        drop(results);
         Ok(())
     }
 
-    fn pipeline(&self, settings: &Settings, viewed: bool) -> fathom::Result<Pipeline> {
+    fn pipeline(&self, settings: &Settings, teachable: bool) -> fathom::Result<Pipeline> {
         let open = |name: &str, target| {
-            // The viewer can start from nothing, in a new folder.
+            // Teaching can start from nothing, in a new folder.
             let path = Path::new(name);
-            if viewed
+            if teachable
                 && !is_built_in(name)
                 && name != "sim"
                 && path.extension().is_none()

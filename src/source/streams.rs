@@ -1,16 +1,19 @@
 //! Putting a camera's separate topics back together as frames.
 
+mod pixels;
+pub(super) mod topics;
+
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use glam::Affine3A;
 
-use super::pixels;
-use super::topics::{self, Role, Stream};
-use crate::frame::{Calibration, DepthScale, Distortion, Lens, Rig};
-use crate::source::raw::{Geometry, RawFrame};
+use crate::frame::{Calibration, DepthScale, Distortion, Frame, Lens, Rig};
+use crate::source::raw::{Developer, Geometry, RawFrame};
 use crate::wire::messages::{Header, TransformStamped, from_cdr};
 use crate::wire::ros1::Fields;
 use crate::wire::{Packet, Problem};
+use topics::{Role, Stream};
 
 /// An image waits for its partner and calibration while at most this many others arrive...
 const MAX_WAITING: usize = 64;
@@ -36,7 +39,45 @@ struct Queue {
 
 struct Waiting {
     stamp_ns: u64,
-    packet: Packet,
+    frame_id: String,
+    packet: Arc<Packet>,
+}
+
+/// A colour image and its depth image, not yet decoded: a live source drops many unread.
+pub(super) struct Pair {
+    pub color: Arc<Packet>,
+    depth: Arc<Packet>,
+    stamp_ns: u64,
+    optical_frame: Option<Arc<str>>,
+    lens: Option<Lens>,
+    depth_scale: Option<DepthScale>,
+    /// Where the depth is not aligned.
+    rig: Option<Rig>,
+}
+
+impl Pair {
+    pub fn decode(&self) -> Result<RawFrame, Problem> {
+        let units_per_metre = self.depth_scale.unwrap_or(DepthScale::MILLIMETRES).units_per_metre();
+        let (color, depth) = rayon::join(
+            || pixels::color(&self.color),
+            || pixels::depth(&self.depth, units_per_metre),
+        );
+        let (color, (depth, metric)) = (color?, depth?);
+        let lens =
+            self.lens.filter(|lens| (lens.width, lens.height) == (color.width(), color.height()));
+        let aligned = Geometry::Aligned(Calibration {
+            intrinsics: lens.map(|lens| lens.intrinsics),
+            depth_scale: self.depth_scale.or(metric.then_some(DepthScale::MILLIMETRES)),
+        });
+        let geometry = self.rig.map_or(aligned, Geometry::Apart);
+        Ok(RawFrame { color, depth, geometry, stamp_ns: self.stamp_ns })
+    }
+
+    pub fn develop(&self, developer: &mut Developer) -> Result<Frame, Problem> {
+        let mut frame = developer.develop(self.decode()?).map_err(|error| error.to_string())?;
+        frame.optical_frame.clone_from(&self.optical_frame);
+        Ok(frame)
+    }
 }
 
 impl Queue {
@@ -58,7 +99,8 @@ impl Queue {
         }
         self.waiting.push_back(Waiting {
             stamp_ns: stamp_ns.saturating_add(self.wraps.saturating_mul(WRAP_NS)),
-            packet,
+            frame_id: header.frame_id,
+            packet: Arc::new(packet),
         });
         Ok(())
     }
@@ -150,7 +192,7 @@ impl Streams {
     }
 
     /// The next frame, if it can be made yet. Once the input has `ended`, nothing more is awaited.
-    pub fn next(&mut self, ended: bool) -> Result<Option<RawFrame>, Problem> {
+    pub fn next(&mut self, ended: bool) -> Result<Option<Pair>, Problem> {
         loop {
             let aligned = self.queue(Stream::AlignedDepth);
             let expected = aligned.topic.is_some()
@@ -169,7 +211,9 @@ impl Streams {
                 true => i128::from(depth.stamp_ns) - i128::from(color.stamp_ns),
                 false => i128::from(depth.packet.logged_ns) - i128::from(color.packet.logged_ns),
             };
-            let settled = depths.waiting.iter().any(|depth| later_by(depth) == 0)
+            // No image still to come can be nearer than one within a third of the period.
+            let near_ns = i128::from(depths.period_ns().unwrap_or(0) / 3);
+            let settled = depths.waiting.iter().any(|depth| later_by(depth).abs() <= near_ns)
                 || (depths.waiting.iter().any(|depth| later_by(depth) > 0)
                     && depths.period_ns().is_some());
             let calibrated =
@@ -190,42 +234,49 @@ impl Streams {
             if let Some((_, place)) = nearest {
                 self.depth = Some(stream);
                 self.queues[stream as usize].waiting.drain(..place);
-                return self.frame(&color, stream).map(Some);
+                return self.pair(color, stream).map(Some);
             }
             self.unpaired += 1;
         }
     }
 
-    /// The frame of `color` and the first waiting image of `stream`.
-    fn frame(&self, color: &Waiting, stream: Stream) -> Result<RawFrame, Problem> {
-        let units_per_metre = self.depth_scale.unwrap_or(DepthScale::MILLIMETRES).units_per_metre();
-        let depth = &self.queue(stream).waiting[0].packet;
-        let (image, depth) =
-            rayon::join(|| pixels::color(&color.packet), || pixels::depth(depth, units_per_metre));
-        let (image, (depth, metric)) = (image?, depth?);
-        let geometry = if stream == Stream::AlignedDepth {
-            let lens = self.queue(Stream::Color).lens.as_ref().map(|(lens, _)| lens);
-            let lens =
-                lens.filter(|lens| (lens.width, lens.height) == (image.width(), image.height()));
-            let depth_scale = self.depth_scale.or(metric.then_some(DepthScale::MILLIMETRES));
-            Geometry::Aligned(Calibration {
-                intrinsics: lens.map(|lens| lens.intrinsics),
-                depth_scale,
-            })
-        } else {
-            let rig = self.rig().ok_or(
-                "its depth is not aligned, and it lacks the camera_info, extrinsics or tf_static to \
-                 align it; record those too, or set align_depth.enable",
-            )?;
-            if [rig.depth, rig.color]
-                .iter()
-                .any(|lens| matches!(lens.distortion, Distortion::FTheta(f) if f.is_nan()))
-            {
-                return Err("its distortion model is not supported; set align_depth.enable".into());
-            }
-            Geometry::Apart(rig)
-        };
-        Ok(RawFrame { color: image, depth, geometry, stamp_ns: color.stamp_ns })
+    /// The pair of `color` and the first waiting image of `stream`.
+    fn pair(&self, color: Waiting, stream: Stream) -> Result<Pair, Problem> {
+        let rig = (stream == Stream::Depth).then(|| self.usable_rig()).transpose()?;
+        Ok(Pair {
+            color: color.packet,
+            depth: self.queue(stream).waiting[0].packet.clone(),
+            stamp_ns: color.stamp_ns,
+            // librealsense numbers its frames instead.
+            optical_frame: Some(color.frame_id)
+                .filter(|id| !id.is_empty() && !self.is_native())
+                .map(Into::into),
+            lens: self.queue(Stream::Color).lens.as_ref().map(|(lens, _)| *lens),
+            depth_scale: self.depth_scale,
+            rig,
+        })
+    }
+
+    fn usable_rig(&self) -> Result<Rig, Problem> {
+        let rig = self.rig().ok_or(
+            "its depth is not aligned, and it lacks the camera_info, extrinsics or tf_static to \
+             align it; add those topics, or set align_depth.enable",
+        )?;
+        let unknown = |lens: &Lens| matches!(lens.distortion, Distortion::FTheta(f) if f.is_nan());
+        if unknown(&rig.depth) || unknown(&rig.color) {
+            return Err("its distortion model is not supported; set align_depth.enable".into());
+        }
+        Ok(rig)
+    }
+
+    /// Whether the topics are librealsense's own.
+    fn is_native(&self) -> bool {
+        self.camera.as_ref().is_some_and(|camera| camera.starts_with("/device_"))
+    }
+
+    /// When the colour image that has waited longest was logged.
+    pub fn waiting_since_ns(&self) -> Option<u64> {
+        Some(self.queue(Stream::Color).waiting.front()?.packet.logged_ns)
     }
 
     fn rig(&self) -> Option<Rig> {
@@ -234,7 +285,7 @@ impl Streams {
             (colors.lens.as_ref()?, depths.lens.as_ref()?);
         // realsense-ros gives the colour camera's pose against depth; librealsense gives both
         // against a reference, and always its depth unit.
-        let native = self.camera.as_ref()?.starts_with("/device_");
+        let native = self.is_native();
         let stated = colors.pose.zip(depths.pose.or((!native).then_some(Affine3A::IDENTITY)));
         let depth_to_color = match stated {
             Some((color, depth)) => color * depth.inverse(),

@@ -13,14 +13,14 @@ use crate::wire::{Packet, Problem, Topic};
 pub(crate) const UNITS_TOPIC: &str = "/camera/aligned_depth_to_color/units_per_metre";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stream {
+pub(crate) enum Stream {
     Color,
     Depth,
     AlignedDepth,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Image(Stream),
     Lens(Stream),
     /// Takes points from the camera's reference frame into the stream's.
@@ -32,7 +32,7 @@ pub(super) enum Role {
 }
 
 /// A topic's role, and the start of its name, which tells cameras apart.
-pub(super) fn role(topic: &Topic) -> Option<(Role, &str)> {
+pub(crate) fn role(topic: &Topic) -> Option<(Role, &str)> {
     let (name, kind) = (topic.name.as_str(), topic.kind.as_str());
     let is_image = matches!(kind, "Image" | "CompressedImage");
     if let Some((device, rest)) =
