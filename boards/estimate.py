@@ -62,9 +62,9 @@ def run(*command: Any, stdin: str = "") -> subprocess.CompletedProcess[str]:
 
 
 def build() -> str:
-    arguments = ["--cargo", "rustc", "--bench", "network", "--message-format=json"]
+    arguments = ["rustc", "--bench", "network", "--message-format=json"]
     arguments += ["--", "-Cstrip=none"]
-    lines = run(BOARDS / "test-aarch64", *arguments).stdout.splitlines()
+    lines = run(BOARDS / "cargo", *arguments).stdout.splitlines()
     built = (json.loads(line) for line in lines if '"bench"' in line)
     return str(next(item["executable"] for item in built if item.get("executable")))
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod doctor;
+pub mod hil;
 mod soak;
 
 pub use bench::{Timing, bench, bench_frames, profile};

@@ -3,12 +3,14 @@
 //! Loading goes down these modules: `graph` checks and prunes the file, `lift` finds the layers
 //! that have kernels, `fuse` gathers them into regions, `steps` packs their weights, `program`
 //! plans their memory and threads, and `operator` puts each region into tract's graph.
+//! For a GPU, `offload` takes the graph straight from `graph`.
 
 mod fuse;
 mod graph;
 mod kernels;
 mod layer;
 mod lift;
+mod offload;
 mod operator;
 mod program;
 mod ranges;
@@ -23,6 +25,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use tract_core::runtime::Runtime;
 use tract_onnx::pb::ModelProto;
 use tract_onnx::prelude::{
     DatumType, InferenceModelExt, IntoRunnable, OutletId, TValue, TVec, Tensor, TractResult,
@@ -31,6 +34,7 @@ use tract_onnx::prelude::{
 
 use graph::Graph;
 use kernels::Kernels;
+use offload::Offloaded;
 use operator::{RegionOp, values};
 use program::Profile;
 pub use ranges::{Ranges, measure_ranges};
@@ -58,6 +62,10 @@ pub enum EngineError {
     /// The inputs are not those that the graph takes.
     #[error("wrong input: {problem}")]
     Input { problem: String },
+
+    /// The GPU is absent, or has failed.
+    #[error("CUDA cannot run it: {problem}. --device cpu needs no GPU")]
+    Gpu { problem: String },
 }
 
 impl EngineError {
@@ -115,6 +123,17 @@ impl FromStr for Precision {
     }
 }
 
+/// What runs a network.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Device {
+    /// The processor, with the engine's own kernels
+    #[default]
+    Cpu,
+    /// An NVIDIA GPU, in f32; it needs the feature `cuda`
+    Cuda,
+}
+
 /// How to compile a graph.
 #[derive(Clone, Default, Debug)]
 pub struct EngineOptions {
@@ -126,6 +145,8 @@ pub struct EngineOptions {
     pub ranges: Ranges,
     /// Make no rewrites: run tract as it comes.
     pub plain: bool,
+    /// Where it runs. A GPU takes the graph with no rewrites.
+    pub device: Device,
 }
 
 /// Which threads one run may use. The results are the same, bit for bit.
@@ -139,9 +160,14 @@ pub enum Spread {
 
 /// A compiled graph. Many threads may run it at once.
 pub struct Engine {
-    plan: Arc<TypedRunnableModel>,
+    plan: Plan,
     inputs: Vec<Input>,
     output_shapes: Vec<Vec<usize>>,
+}
+
+enum Plan {
+    Here(Arc<TypedRunnableModel>),
+    Offloaded(Offloaded),
 }
 
 struct Input {
@@ -161,6 +187,9 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, EngineError>) -> Result<T, Engine
 impl Engine {
     /// Compiles a graph whose inputs are f32 tensors of fixed shape.
     pub fn compile(model: &ModelProto, options: &EngineOptions) -> Result<Self, EngineError> {
+        if options.device == Device::Cuda {
+            return guarded(|| Self::on_runtime(model, options, offload::cuda()?));
+        }
         let available = kernels::available();
         let fitting =
             available.iter().find(|&kernels| Precision::of(&**kernels) == options.precision);
@@ -185,6 +214,19 @@ impl Engine {
         guarded(|| Self::with_kernels(model, options, Some(kernels)))
     }
 
+    fn on_runtime(
+        model: &ModelProto,
+        options: &EngineOptions,
+        runtime: &'static dyn Runtime,
+    ) -> Result<Self, EngineError> {
+        let graph = Graph::new(model, &options.outputs)?;
+        let model = graph.to_plain_tract()?.into_typed().map_err(EngineError::graph)?;
+        let input = |(name, dims): (&str, _)| Input { name: name.into(), dims, stand_in: None };
+        let (inputs, output_shapes) = (graph.inputs.into_iter().map(input), output_shapes(&model)?);
+        let plan = Plan::Offloaded(Offloaded::start(runtime, model)?);
+        Ok(Self { plan, inputs: inputs.collect(), output_shapes })
+    }
+
     fn with_kernels(
         model: &ModelProto,
         options: &EngineOptions,
@@ -199,7 +241,7 @@ impl Engine {
             let ranges = is_narrow.then_some(&options.ranges);
             operator::rewrite(graph, &kernels, ranges)?
         } else {
-            graph.to_tract(graph.nodes.iter().map(|&node| node.clone()).collect())?
+            graph.to_plain_tract()?
         };
         let model = model.into_typed().map_err(EngineError::graph)?;
         let output_shapes = output_shapes(&model)?;
@@ -215,7 +257,8 @@ impl Engine {
             let stand_in = stand_in.transpose().map_err(EngineError::graph)?.map(TValue::from);
             Ok(Input { name: name.into(), dims, stand_in })
         });
-        Ok(Self { inputs: inputs.collect::<Result<_, _>>()?, output_shapes, plan })
+        let inputs = inputs.collect::<Result<_, _>>()?;
+        Ok(Self { plan: Plan::Here(plan), inputs, output_shapes })
     }
 
     /// Runs the graph on row-major inputs, given in the graph's order.
@@ -225,8 +268,19 @@ impl Engine {
         outputs: &mut Vec<Vec<f32>>,
         spread: Spread,
     ) -> Result<(), EngineError> {
+        self.check(inputs)?;
+        let plan = match &self.plan {
+            Plan::Here(plan) => plan,
+            Plan::Offloaded(plan) => {
+                let copies = self.inputs.iter().zip(inputs);
+                let copies = copies.map(|(input, given)| Tensor::from_shape(&input.dims, given));
+                *outputs =
+                    plan.run(copies.collect::<Result<_, _>>().map_err(EngineError::graph)?)?;
+                return Ok(());
+            }
+        };
         let threads = if spread == Spread::Pool { rayon::current_num_threads() } else { 1 };
-        let results = self.evaluate(inputs, threads, None)?;
+        let results = self.evaluate(plan, inputs, threads, None)?;
         outputs.resize(results.len(), Vec::new());
         for (output, result) in outputs.iter_mut().zip(results) {
             values(&result).map_err(EngineError::graph)?.clone_into(output);
@@ -245,10 +299,16 @@ impl Engine {
     }
 
     /// Runs the graph on this thread, and gives the time spent in each kind of step, in the order
-    /// of first use. The names of tract's own operators start with `tract`.
+    /// of first use. The names of tract's own operators start with `tract`. A GPU's run is one step.
     pub fn profile(&self, inputs: &[&[f32]]) -> Result<Vec<(String, Duration)>, EngineError> {
+        let Plan::Here(plan) = &self.plan else {
+            let start = Instant::now();
+            self.run(inputs, &mut Vec::new(), Spread::Serial)?;
+            return Ok(vec![("tract on the GPU".into(), start.elapsed())]);
+        };
+        self.check(inputs)?;
         let (mut steps, mut kinds) = (Profile::new(), Profile::new());
-        self.evaluate(inputs, 1, Some(&mut steps))?;
+        self.evaluate(plan, inputs, 1, Some(&mut steps))?;
         for (kind, time) in steps {
             match kinds.iter_mut().find(|(known, _)| *known == kind) {
                 Some((_, total)) => *total += time,
@@ -279,19 +339,19 @@ impl Engine {
     /// Runs tract's plan, and tells each region about threads and profiling on the way.
     fn evaluate(
         &self,
+        plan: &Arc<TypedRunnableModel>,
         inputs: &[&[f32]],
         threads: usize,
         mut profile: Option<&mut Profile>,
     ) -> Result<TVec<TValue>, EngineError> {
-        self.check(inputs)?;
         let tensors = self.inputs.iter().zip(inputs).map(|(input, given)| {
             let copy = || Tensor::from_shape(&input.dims, given).map(TValue::from);
             input.stand_in.clone().map_or_else(copy, Ok)
         });
-        let sources = &self.plan.model().inputs;
+        let sources = &plan.model().inputs;
         let run = || {
             let tensors = tensors.collect::<TractResult<_>>()?;
-            self.plan.spawn()?.run_plan_with_eval(tensors, |context, state, node, tensors| {
+            plan.spawn()?.run_plan_with_eval(tensors, |context, state, node, tensors| {
                 if let Some(region) = node.op_as::<RegionOp>() {
                     let read = |(outlet, tensor): (&OutletId, _)| {
                         let source = sources.iter().position(|source| source == outlet);

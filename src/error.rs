@@ -79,6 +79,14 @@ pub enum Error {
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: std::io::Error },
 
+    /// A model update is refused, or there is none to take back. The model in use is unchanged.
+    #[error("{} is unchanged: {problem}", slot.display())]
+    Update { slot: PathBuf, problem: String },
+
+    /// A test's target cannot be reached, or its scenario cannot be played there.
+    #[error("{target}: {problem}")]
+    Target { target: String, problem: String },
+
     /// A head cannot be fitted to the samples given.
     #[error("cannot fit a head: {problem}")]
     Fit { problem: String },

@@ -22,6 +22,7 @@
 //! over the current `rayon` pool.
 
 mod bilinear;
+pub mod board;
 mod classify;
 pub mod dataset;
 pub mod diagnose;

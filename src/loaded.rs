@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::bilinear::Network;
 use crate::classify::best;
-use crate::engine::{EngineOptions, Precision, Spread};
+use crate::engine::{Device, EngineOptions, Precision, Spread};
 use crate::frame::Subject;
 use crate::method::{Answer, Method, Tensor};
 use crate::model::{EMBEDDING, Metadata, MethodKind, ModelFile, SCORES};
@@ -19,6 +19,10 @@ use crate::{Error, Result};
 pub struct ModelOptions {
     /// The arithmetic. By default it is the fastest that this CPU has and the model allows.
     pub precision: Option<Precision>,
+    /// Takes the place of this CPU's fastest arithmetic, for models that allow a narrow one.
+    pub preferred: Option<Precision>,
+    /// What runs the network.
+    pub device: Device,
 }
 
 /// A label and how sure it is.
@@ -48,6 +52,7 @@ pub struct Model {
     checksum: String,
     metadata: Metadata,
     precision: Precision,
+    device: Device,
     method: Box<dyn Method>,
 }
 
@@ -59,25 +64,40 @@ impl Model {
 
     /// Compiles a model, and checks that it gives the answer stored in it.
     pub fn new(file: &ModelFile, options: &ModelOptions) -> Result<Self> {
-        let narrow = Precision::narrow().filter(|_| file.metadata.narrow_by_default);
-        let model = Self::untested(file, options.precision.or(narrow).unwrap_or_default())?;
+        let narrow = options.preferred.or_else(Precision::narrow);
+        let narrow = narrow.filter(|_| file.metadata.narrow_by_default);
+        let precision = match (options.device, options.precision) {
+            (Device::Cpu, given) => given.or(narrow).unwrap_or_default(),
+            (Device::Cuda, _) if file.metadata.method == MethodKind::Sparse => {
+                return Err(Error::model(&file.name, "a sparse model runs only on --device cpu"));
+            }
+            (Device::Cuda, None | Some(Precision::F32)) => Precision::F32,
+            (Device::Cuda, Some(narrow)) => {
+                return Err(Error::setting("precision", format!("CUDA runs f32, not {narrow}")));
+            }
+        };
+        let model = Self::compile(file, precision, options.device)?;
         known_answer::check(&model)?;
         Ok(model)
     }
 
     pub(crate) fn untested(file: &ModelFile, precision: Precision) -> Result<Self> {
+        Self::compile(file, precision, Device::Cpu)
+    }
+
+    fn compile(file: &ModelFile, precision: Precision, device: Device) -> Result<Self> {
         let ModelFile { name, metadata, onnx, checksum } = file;
         let scores = (!metadata.labels.is_empty()).then_some(SCORES);
         let embedding = (metadata.embedding_length() > 0).then_some(EMBEDDING);
         let outputs = scores.into_iter().chain(embedding).map(String::from).collect();
         let ranges = metadata.ranges.clone();
-        let options = EngineOptions { outputs, precision, ranges, ..Default::default() };
+        let options = EngineOptions { outputs, precision, ranges, device, ..Default::default() };
         let (method, precision): (Box<dyn Method>, _) = match metadata.method {
             MethodKind::Sparse => (Box::new(SparseMethod::new(file)?), Precision::F32),
             _ => (Box::new(Network::new(name, onnx, &metadata.input, &options)?), precision),
         };
         let (name, checksum, metadata) = (name.clone(), checksum.clone(), metadata.clone());
-        Ok(Self { name, checksum, metadata, precision, method })
+        Ok(Self { name, checksum, metadata, precision, device, method })
     }
 
     /// Runs a finished model in f32, and stores what it answers for later loads to check.

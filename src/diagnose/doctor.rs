@@ -1,16 +1,19 @@
 //! What stands between this machine and a working camera.
 
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::{Access, access};
 use serde::Serialize;
 
+use crate::board::{Board, Thermometer};
 use crate::engine::Precision;
 use crate::source::camera::{CameraSettings, probe};
 
 /// Intel's USB vendor number, and that of RealSense as its own company.
 const VENDORS: [&str; 2] = ["8086", "38e5"];
 const USB3_MEGABITS: f32 = 5000.0;
+const THERMOMETER_DEADLINE: Duration = Duration::from_secs(2);
 const RULE_FOLDERS: [&str; 3] = ["etc/udev/rules.d", "lib/udev/rules.d", "usr/lib/udev/rules.d"];
 
 /// How much a finding matters.
@@ -19,7 +22,7 @@ const RULE_FOLDERS: [&str; 3] = ["etc/udev/rules.d", "lib/udev/rules.d", "usr/li
 pub enum Verdict {
     /// All is well.
     Ok,
-    /// A camera will work less well than it could.
+    /// The board or a camera will work less well than it could.
     Warning,
     /// A camera will not work.
     Problem,
@@ -41,13 +44,14 @@ fn finding(check: &'static str, verdict: Verdict, detail: impl Into<String>) -> 
     Finding { check, verdict, detail: detail.into() }
 }
 
-/// Checks the processor, the capture program and its library, and each camera's link and
+/// Checks the board and its heat, the capture program and its library, and each camera's link and
 /// permissions. It changes nothing.
-pub fn doctor(camera: &CameraSettings) -> Vec<Finding> {
+pub fn doctor(board: &Board, camera: &CameraSettings) -> Vec<Finding> {
     let (cores, precision) =
         (rayon::current_num_threads(), Precision::narrow().unwrap_or_default());
     let machine = format!("{}, {cores} threads, fastest in {precision}", std::env::consts::ARCH);
-    let mut findings = vec![finding("processor", Verdict::Ok, machine)];
+    let mut findings = vec![finding("processor", Verdict::Ok, machine), profile(board, camera)];
+    findings.extend(heat(board));
     match probe(camera) {
         Ok(devices) => {
             findings.push(finding(
@@ -66,6 +70,34 @@ pub fn doctor(camera: &CameraSettings) -> Vec<Finding> {
     let usable = |node: &Path| access(node, Access::READ_OK | Access::WRITE_OK).is_ok();
     findings.extend(usb(Path::new("/"), &usable));
     findings
+}
+
+fn profile(board: &Board, CameraSettings { width, height, fps, .. }: &CameraSettings) -> Finding {
+    let Board { name, title, .. } = board;
+    let mut detail = format!("{title} (profile {name}), camera at {width}x{height} and {fps} Hz");
+    let cpus = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+    // The first line is the sum, and then there is one for each core that is online.
+    let online = cpus.lines().skip(1).take_while(|line| line.starts_with("cpu")).count();
+    let wanted = board.threads.map_or(0, usize::from);
+    if (1..wanted).contains(&online) {
+        let remedy = "on a Jetson, choose a faster power mode with nvpmodel";
+        detail += &format!("; it suits {wanted} threads, but {online} cores are online: {remedy}");
+        return finding("board", Verdict::Warning, detail);
+    }
+    finding("board", Verdict::Ok, detail)
+}
+
+fn heat(board: &Board) -> Option<Finding> {
+    let Some(mut thermometer) = Thermometer::find(&board.thermal) else {
+        let detail =
+            format!("none of the zones {:?} is here, so heat is not watched", board.thermal.zones);
+        return (!board.compatible.is_empty()).then(|| finding("heat", Verdict::Warning, detail));
+    };
+    let (sender, reading) = std::sync::mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(thermometer.read())).ok()?;
+    let heat = reading.recv_timeout(THERMOMETER_DEADLINE).unwrap_or_default();
+    let is_well = heat.temperature_c.is_some() && heat.rate_limit_hz.is_none();
+    Some(finding("heat", if is_well { Verdict::Ok } else { Verdict::Warning }, heat.to_string()))
 }
 
 /// What the kernel says of the cameras under `root`, which needs no librealsense.

@@ -7,6 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
+use crate::board::Usage;
 use crate::dataset::Dataset;
 use crate::frame::Frame;
 use crate::runtime::{HealthReport, Latency};
@@ -101,26 +102,11 @@ pub struct Holdings {
 
 impl Holdings {
     fn now() -> Result<Self> {
-        let field = |status: &str, name: &str| {
-            let line = status.lines().find_map(|line| line.strip_prefix(name))?;
-            line.split_whitespace().next()?.parse::<u64>().ok()
-        };
-        let read = || {
-            let statuses = std::fs::read_dir("/proc")?
-                .flatten()
-                .flat_map(|e| std::fs::read_to_string(e.path().join("status")));
-            let children = statuses
-                .filter(|status| field(status, "PPid:") == Some(std::process::id().into()))
-                .count();
-            let memory_kib =
-                field(&std::fs::read_to_string("/proc/self/status")?, "VmRSS:").unwrap_or(0);
-            Ok(Self {
-                memory_kib,
-                descriptors: std::fs::read_dir("/proc/self/fd")?.count(),
-                children,
-            })
-        };
-        read().map_err(Error::system("read /proc"))
+        let processes = std::fs::read_dir("/proc").map_err(Error::system("read /proc"))?;
+        let parents = processes.flatten().filter_map(|e| Usage::status_field(&e.path(), "PPid:"));
+        let children = parents.filter(|&parent| parent == u64::from(std::process::id())).count();
+        let Usage { memory_kib, descriptors } = Usage::now();
+        Ok(Self { memory_kib, descriptors, children })
     }
 }
 

@@ -225,6 +225,11 @@ impl<'g> Graph<'g> {
         }
         Ok(model)
     }
+
+    /// The whole graph as tract's, with no rewrites.
+    pub fn to_plain_tract(&self) -> Result<InferenceModel, EngineError> {
+        self.to_tract(self.nodes.iter().map(|&node| node.clone()).collect())
+    }
 }
 
 /// The name and dimensions of an input. A batch size that is left free becomes 1.

@@ -136,6 +136,23 @@ fn two_streams_match_in_each_precision() {
     }
 }
 
+/// The path that a GPU takes, with tract's CPU runtime in the place of CUDA's.
+#[test]
+fn an_offloaded_graph_answers_each_caller_as_the_engine_does() {
+    let (net, options) = (two_streams(), EngineOptions::default());
+    let here = Engine::compile(&net.model(), &options).unwrap();
+    let away = Engine::on_runtime(&net.model(), &options, &tract_core::runtime::DefaultRuntime);
+    let away = away.unwrap();
+    assert_eq!(away.output_shapes(), here.output_shapes());
+    POOLS[0].broadcast(|thread| {
+        let inputs = net.sample(thread.index() as u64);
+        let [away, here] = [&away, &here].map(|engine| run(engine, &inputs, Spread::Serial));
+        assert!(away.len() == 2 && away.iter().zip(&here).all(|(a, h)| error(a, h) < 1e-4));
+    });
+    let wrong = away.run(&[&[0.0], &[0.0]], &mut Vec::new(), Spread::Serial);
+    assert!(matches!(wrong, Err(EngineError::Input { .. })));
+}
+
 #[test]
 fn many_threads_can_run_one_engine() {
     use rayon::prelude::*;

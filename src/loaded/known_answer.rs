@@ -1,7 +1,7 @@
 //! The known-answer test: one fixed frame, through preprocessing and the graph.
 
 use super::Model;
-use crate::engine::{Precision, Spread};
+use crate::engine::{Device, Precision, Spread};
 use crate::frame::{Calibration, ColorImage, DepthImage, DepthScale, Frame, Intrinsics};
 use crate::model::{KnownAnswer, MethodKind};
 use crate::{Error, Result};
@@ -72,8 +72,11 @@ pub(super) fn check(model: &Model) -> Result<()> {
     if error <= allowed {
         return Ok(());
     }
-    let remedy =
-        if precision == Precision::F32 { "remake the model" } else { "try --precision f32" };
+    let remedy = match (model.device, precision) {
+        (Device::Cuda, _) => "that was on the GPU, so try --device cpu",
+        (Device::Cpu, Precision::F32) => "remake the model",
+        (Device::Cpu, _) => "try --precision f32",
+    };
     let problem = format!(
         "it fails its known-answer test in {precision} (error {error:.3}, allowed {allowed}); {remedy}"
     );

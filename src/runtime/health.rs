@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use heapless::HistoryBuf;
 use serde::Serialize;
 
+use crate::board::{Heat, Usage};
 use crate::source::{State, Vitals, lock};
 
 /// Latency is taken over this many of the last results.
@@ -19,6 +20,7 @@ const WINDOW: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Health {
     started: Instant,
+    started_ns: u64,
     vitals: Option<Arc<Vitals>>,
     tally: Arc<Mutex<Tally>>,
 }
@@ -27,6 +29,10 @@ pub struct Health {
 struct Tally {
     results: u64,
     ended: bool,
+    heat: Heat,
+    /// When the source was last asked for a frame, and whether it has yet to answer.
+    asked: Option<Instant>,
+    waiting: bool,
     /// Each result's time, its latency, and how many frames had come by then.
     recent: HistoryBuf<(Instant, Duration, u64), RESULTS>,
 }
@@ -60,7 +66,9 @@ pub struct HealthReport {
     pub state: State,
     /// What keeps frames from coming.
     pub problem: Option<String>,
-    /// Seconds since the run began.
+    /// When the run began, on the system clock.
+    pub started_ns: u64,
+    /// Seconds since then.
     pub uptime_s: f64,
     /// Results so far.
     pub results: u64,
@@ -74,15 +82,53 @@ pub struct HealthReport {
     pub result_hz: f64,
     /// Over the last 1,024 results.
     pub latency_ms: Latency,
+    /// Whether the pipeline is waiting for its source, and so is neither at work nor stuck.
+    #[serde(skip)]
+    pub waiting: bool,
+    /// The board's temperature, and the rate that it allows.
+    #[serde(flatten)]
+    pub heat: Heat,
+    /// What the process holds.
+    #[serde(flatten)]
+    pub usage: Usage,
 }
 
 impl Health {
     pub(super) fn new(vitals: Option<Arc<Vitals>>) -> Self {
-        Self { started: Instant::now(), vitals, tally: Arc::default() }
+        let started_ns = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Self { started: Instant::now(), started_ns, vitals, tally: Arc::default() }
     }
 
     fn counted(&self, counter: fn(&Vitals) -> &AtomicU64) -> Option<u64> {
         self.vitals.as_deref().map(|vitals| counter(vitals).load(Relaxed))
+    }
+
+    /// Takes the source's next frame, no sooner than the board's heat allows.
+    pub(super) fn awaiting<T>(&self, next_frame: impl FnOnce() -> T) -> T {
+        let Tally { heat, asked, .. } = *lock(&self.tally);
+        if let Some((hz, asked)) = heat.rate_limit_hz.zip(asked) {
+            let period = Duration::try_from_secs_f32(hz.recip()).unwrap_or_default();
+            std::thread::sleep(period.saturating_sub(asked.elapsed()));
+        }
+        let mark = |waiting| {
+            let mut tally = lock(&self.tally);
+            tally.asked = if waiting { Some(Instant::now()) } else { tally.asked };
+            tally.waiting = waiting;
+        };
+        mark(true);
+        let frame = next_frame();
+        mark(false);
+        frame
+    }
+
+    /// Holds the run to the rate that `heat` allows, and logs each change of that.
+    pub fn set_heat(&self, heat: Heat) {
+        let before = std::mem::replace(&mut lock(&self.tally).heat, heat);
+        match heat.rate_limit_hz {
+            same if same == before.rate_limit_hz => {}
+            Some(_) => log::warn!("{heat}"),
+            None => log::info!("{heat}, and runs at its full rate again"),
+        }
     }
 
     pub(super) fn count(&self, latency: Duration) {
@@ -103,6 +149,7 @@ impl Health {
 
     /// How things stand now.
     pub fn report(&self) -> HealthReport {
+        let usage = Usage::now();
         let (tally, now) = (lock(&self.tally), Instant::now());
         let of_replay = if tally.results == 0 { State::Starting } else { State::Streaming };
         let (state, problem) =
@@ -118,6 +165,7 @@ impl Health {
         HealthReport {
             state: if tally.ended { State::Stopped } else { state },
             problem,
+            started_ns: self.started_ns,
             uptime_s: (now - self.started).as_millis() as f64 / 1e3,
             results: tally.results,
             dropped: self.counted(|vitals| &vitals.dropped).unwrap_or(0),
@@ -125,6 +173,9 @@ impl Health {
             source_hz: rates[0],
             result_hz: rates[1],
             latency_ms: Latency::of(tally.recent.iter().map(|(_, latency, _)| *latency).collect()),
+            waiting: tally.waiting,
+            heat: tally.heat,
+            usage,
         }
     }
 }
@@ -145,6 +196,7 @@ impl fmt::Display for HealthReport {
             "{}: {results} results, {result_hz} of {source_hz} Hz, latency {p50:.1} ms (99th percentile \
              {p99:.1}), {dropped} dropped, {restarts} restarts",
             format!("{:?}", self.state).to_lowercase(),
-        )
+        )?;
+        self.heat.temperature_c.map_or(Ok(()), |_| write!(f, "; {}", self.heat))
     }
 }

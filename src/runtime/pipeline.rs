@@ -275,7 +275,7 @@ impl Iterator for Results {
     type Item = Result<Recognition>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Some(frame) = self.source.next_frame().transpose() else {
+        let Some(frame) = self.health.awaiting(|| self.source.next_frame()).transpose() else {
             self.health.end();
             return None;
         };

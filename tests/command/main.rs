@@ -1,7 +1,9 @@
 //! The `fathom` command, called as its users call it.
 
+mod boards;
 mod camera;
 mod datasets;
+mod hil;
 mod inputs;
 mod limits;
 mod measuring;
@@ -15,4 +17,5 @@ mod taught;
 mod teaching;
 mod tracking;
 mod training;
+mod updates;
 mod viewer;

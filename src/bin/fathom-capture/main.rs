@@ -1,6 +1,8 @@
 //! `fathom-capture`: reads a camera for Fathom, which starts it and kills it.
 
 mod faults;
+#[cfg(feature = "realsense")]
+mod library;
 #[cfg(any(feature = "realsense", test))]
 mod modes;
 #[cfg(feature = "realsense")]
@@ -120,8 +122,8 @@ mod realsense {
     use super::{Camera, Device, Outcome, Report};
 
     fn unsupported<T>() -> Outcome<T> {
-        let problem = "this build has no RealSense support; install librealsense 2.56 or later, \
-                       then `cargo build --release --features realsense`";
+        let problem = "this build has no RealSense support; build it with `cargo build --release \
+                       --features realsense`, and install librealsense 2.56 or later";
         Err(Report::Fatal(problem.into()).into())
     }
 

@@ -41,8 +41,14 @@ struct RealSense {
     _context: Context,
 }
 
+/// All use of the binding starts here.
+fn context() -> Outcome<Context> {
+    crate::library::load().map_err(Report::Fatal)?;
+    Context::new().map_err(failed)
+}
+
 pub fn list() -> Outcome<Vec<DeviceInfo>> {
-    Ok(Context::new().map_err(failed)?.query_devices(HashSet::new()).iter().map(describe).collect())
+    Ok(context()?.query_devices(HashSet::new()).iter().map(describe).collect())
 }
 
 fn describe(unit: &Unit) -> DeviceInfo {
@@ -61,7 +67,7 @@ pub fn open(
     settings: &CameraSettings,
     reset: &mut bool,
 ) -> Outcome<Box<dyn Camera>> {
-    let context = Context::new().map_err(failed)?;
+    let context = context()?;
     let pipeline = InactivePipeline::try_from(&context).map_err(failed)?;
     let pipeline = match device {
         Device::Playback(path) => {

@@ -4,7 +4,7 @@ use clap::Args;
 use fathom::{Model, diagnose, source};
 
 use crate::Failure;
-use crate::config::Settings;
+use crate::config::{DeviceArg, Settings};
 use crate::console::print;
 
 const RUNS: usize = 200;
@@ -30,6 +30,8 @@ pub struct Bench {
     /// Time the whole pipeline instead: the scene and five objects, at two sizes
     #[arg(long, conflicts_with_all = ["model", "source", "profile"])]
     pipeline: bool,
+    #[command(flatten)]
+    pub device: DeviceArg,
 }
 
 impl Bench {

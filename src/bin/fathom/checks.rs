@@ -3,6 +3,7 @@
 use clap::Args;
 use fathom::diagnose::{self, Soak as Outcome, Verdict};
 use fathom::output::plain;
+use serde_json::json;
 
 use crate::Failure;
 use crate::config::Settings;
@@ -10,17 +11,19 @@ use crate::console::{Bar, print};
 
 const FRAMES: usize = 100_000;
 
-/// Diagnose this machine and its cameras: library, permissions and USB link
+/// Diagnose this machine and its cameras: board, heat, library, permissions and USB link
 #[derive(Args)]
 #[command(after_help = "Example:\n  fathom doctor --json")]
 pub struct Doctor {}
 
 impl Doctor {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let findings = diagnose::doctor(&settings.camera);
+        let findings = diagnose::doctor(&settings.profile, &settings.camera);
         let ready = findings.iter().all(|finding| finding.verdict != Verdict::Problem);
         if settings.json {
-            return Ok(print(serde_json::json!({"camera_ready": ready, "findings": findings}))?);
+            let board = &settings.profile;
+            let report = json!({"camera_ready": ready, "board": board, "findings": findings});
+            return Ok(print(report)?);
         }
         for finding in &findings {
             let verdict = format!("{:?}", finding.verdict).to_lowercase();

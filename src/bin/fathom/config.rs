@@ -4,18 +4,18 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fathom::ModelOptions;
+use fathom::board::{Board, MAX_THREADS};
 use fathom::dataset::Dataset;
-use fathom::engine::Precision;
+use fathom::engine::{Device, Precision};
 use fathom::frame::{Calibration, DepthScale, Intrinsics};
 use fathom::geometry::FinderSettings;
 use fathom::learn::ClassifierOptions;
+use fathom::model::is_built_in;
 use fathom::source::SourceOptions;
 use fathom::source::camera::CameraSettings;
 use serde::Deserialize;
 
 use crate::Failure;
-
-const MAX_THREADS: u16 = 1024;
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
@@ -23,7 +23,7 @@ pub struct Shared {
     /// Print JSON, one line a result
     #[arg(long, global = true)]
     json: bool,
-    /// Threads to use [default: one a core]
+    /// Threads to use [default: the board's, or one a core]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_THREADS)))]
     threads: Option<u16>,
     /// Stop after so many frames
@@ -44,12 +44,23 @@ pub struct Shared {
     /// The model that a folder's classes are fitted on [default: object; scene for places]
     #[arg(long, global = true, value_name = "MODEL")]
     embedding: Option<String>,
+    /// The profile whose defaults apply [default: this machine's, which `doctor` shows]
+    #[arg(long, global = true, value_name = "NAME|FILE.toml")]
+    board: Option<String>,
     /// Read settings from a file; flags take its place
     #[arg(long, global = true, value_name = "FILE.toml")]
     config: Option<PathBuf>,
 }
 
-/// The configuration file, with the flags laid over it.
+/// The flag of the commands that can run their networks on a GPU. `train` has its own.
+#[derive(Args)]
+pub struct DeviceArg {
+    /// What runs the networks [default: cpu]
+    #[arg(long)]
+    pub device: Option<Device>,
+}
+
+/// The board's profile, the configuration file laid over that, and the flags over both.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -59,6 +70,11 @@ pub struct Settings {
     pub frames: Option<usize>,
     #[serde(skip)]
     pub calibration: Calibration,
+    #[serde(skip)]
+    pub profile: Board,
+    board: Option<String>,
+    pub source: Option<String>,
+    device: Option<Device>,
     pub threads: Option<u16>,
     pub track: Option<bool>,
     pub scene: Option<String>,
@@ -75,8 +91,19 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(flags: Shared) -> Result<Self, Failure> {
-        let file = flags.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
+    pub fn new(flags: Shared, device: Option<Device>) -> Result<Self, Failure> {
+        let (mut file, given) =
+            flags.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
+        let profile = flags.board.as_deref().or(file.board.as_deref()).map(Board::open);
+        let profile = profile.transpose()?.unwrap_or_else(Board::detect);
+        let (CameraSettings { width, height, fps, .. }, mode) = (&mut file.camera, profile.camera);
+        for (key, value, suited) in
+            [("width", width, mode.width), ("height", height, mode.height), ("fps", fps, mode.fps)]
+        {
+            if given.get("camera").and_then(|camera| camera.get(key)).is_none() {
+                *value = suited.unwrap_or(*value);
+            }
+        }
         let flagged = Calibration { intrinsics: flags.intrinsics, depth_scale: flags.depth_scale };
         Ok(Self {
             json: flags.json,
@@ -86,11 +113,16 @@ impl Settings {
             track: if flags.no_track { Some(false) } else { file.track },
             precision: flags.precision.or(file.precision),
             embedding: flags.embedding.or(file.embedding),
+            board: flags.board.or(file.board),
+            device: device.or(file.device),
+            scene: file.scene.or(profile.scene.clone()),
+            profile,
             ..file
         })
     }
 
-    fn read(path: &Path) -> Result<Self, Failure> {
+    /// The file's settings, and the keys that it gives.
+    fn read(path: &Path) -> Result<(Self, toml::Table), Failure> {
         let text = fathom::files::read_text(path)?;
         let parse = || -> Result<Self, Failure> {
             let mut settings: Self = toml::from_str(&text)?;
@@ -105,17 +137,14 @@ impl Settings {
             Ok(settings)
         };
         let mut settings = parse().map_err(|error| format!("{}: {error}", path.display()))?;
-        for name in [&mut settings.scene, &mut settings.objects, &mut settings.embedding]
-            .into_iter()
-            .flatten()
-        {
-            let beside = path.with_file_name("").join(&*name);
-            let reserved =
-                ["none", "sim"].contains(&name.as_str()) || fathom::model::is_built_in(name);
-            if !reserved {
-                *name = beside.to_string_lossy().into();
-            }
-        }
+        let beside = |name: &mut String| {
+            *name = path.with_file_name("").join(&*name).to_string_lossy().into()
+        };
+        let models = [&mut settings.scene, &mut settings.objects, &mut settings.embedding];
+        let is_reserved = |name: &str| ["none", "sim"].contains(&name) || is_built_in(name);
+        models.into_iter().flatten().filter(|name| !is_reserved(name)).for_each(beside);
+        settings.board.iter_mut().filter(|name| !Board::is_built_in(name)).for_each(beside);
+        settings.source.iter_mut().filter(|name| is_path(name)).for_each(beside);
         for file in
             [&mut settings.health, &mut settings.token_file, &mut settings.camera.capture_program]
                 .into_iter()
@@ -123,7 +152,29 @@ impl Settings {
         {
             *file = std::path::absolute(path)?.with_file_name("").join(&*file);
         }
-        Ok(settings)
+        Ok((settings, text.parse()?))
+    }
+
+    /// What was asked for that a scenario's target can do too, as changes to the scenario.
+    pub fn for_a_scenario(&self) -> Result<toml::Table, Failure> {
+        let Self { threads, precision, device, track, frames, .. } = self;
+        let file = self.board.as_ref().filter(|name| !Board::is_built_in(name));
+        if let Some(file) = file {
+            let problem = format!("name {file} in the scenario's [config], so that it is copied");
+            return Err(fathom::Error::Setting { name: "board", problem }.into());
+        }
+        let table = |mut given: serde_json::Value| {
+            given
+                .as_object_mut()
+                .into_iter()
+                .for_each(|keys| keys.retain(|_, value| !value.is_null()));
+            given
+        };
+        let config = table(serde_json::json!({
+            "board": self.board, "threads": threads, "precision": precision, "device": device,
+            "track": track, "embedding": self.embedding,
+        }));
+        Ok(serde_json::from_value(table(serde_json::json!({"frames": frames, "config": config})))?)
     }
 
     pub fn frame_limit(&self) -> usize {
@@ -149,7 +200,8 @@ impl Settings {
 
     pub fn model_options(&self) -> ModelOptions {
         let mut options = ModelOptions::default();
-        options.precision = self.precision;
+        (options.precision, options.preferred) = (self.precision, self.profile.precision);
+        options.device = self.device.unwrap_or_default();
         options
     }
 
@@ -165,4 +217,14 @@ impl Settings {
     pub fn dataset(&self, path: &Path) -> fathom::Result<Dataset> {
         Ok(Dataset { calibration: self.calibration, ..Dataset::open(path)? })
     }
+}
+
+/// Whether the name of a source is that of a file or a folder.
+pub fn is_path(source: &str) -> bool {
+    !["realsense", "ros", "sim"].contains(&scheme(source))
+}
+
+/// What comes before the colon in the name of a source.
+pub fn scheme(source: &str) -> &str {
+    source.split_once(':').map_or(source, |(scheme, _)| scheme)
 }

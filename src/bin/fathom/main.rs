@@ -7,14 +7,17 @@ mod console;
 mod demo;
 mod eval;
 mod fit;
+mod hil;
 mod inspect;
 mod models;
 mod protocol;
 mod record;
 mod run;
+mod service;
 mod table;
 mod teach;
 mod train;
+mod update;
 mod view;
 mod watch;
 
@@ -51,16 +54,26 @@ enum Command {
     Table(table::Table),
     Import(models::Import),
     Export(models::Export),
+    Update(update::Update),
+    Rollback(update::Rollback),
     Inspect(inspect::Inspect),
     Bench(bench::Bench),
     Doctor(checks::Doctor),
     Soak(checks::Soak),
+    Hil(hil::Hil),
 }
 
 impl Cli {
     fn execute(self) -> Result<(), Failure> {
-        let settings = Settings::new(self.shared)?;
-        let threads = settings.threads.map_or(0, usize::from);
+        let device = match &self.command {
+            Command::Run(command) => command.device.device,
+            Command::Bench(command) => command.device.device,
+            Command::Hil(command) => command.device.device,
+            _ => None,
+        };
+        let settings = Settings::new(self.shared, device)?;
+        let suited = settings.profile.claim_cores()?;
+        let threads = settings.threads.map_or(suited, usize::from);
         // The command runs inside the pool, so `--threads N` is N busy threads and no more.
         rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
         match self.command {
@@ -71,6 +84,9 @@ impl Cli {
             Command::Record(command) => command.execute(&settings),
             Command::Doctor(command) => command.execute(&settings),
             Command::Soak(command) => command.execute(&settings),
+            Command::Hil(command) => command.execute(&settings),
+            Command::Update(command) => command.execute(&settings),
+            Command::Rollback(command) => command.execute(&settings),
             Command::Fit(command) => command.execute(&settings),
             Command::Train(command) => command.execute(&settings),
             Command::Eval(command) => command.execute(&settings),
@@ -92,6 +108,7 @@ fn main() -> ExitCode {
         Err(failure) if console::is_closed_pipe(&failure) => ExitCode::SUCCESS,
         Err(failure) => {
             console::report(&failure);
+            service::tell_failure(&failure);
             let wrong_call = matches!(failure.downcast_ref(), Some(fathom::Error::Setting { .. }));
             ExitCode::from(if wrong_call { 2 } else { 1 })
         }

@@ -9,7 +9,7 @@ use fathom::output::{Recorder, Ros, RosSettings};
 use fathom::{Classifier, Objects, Pipeline, Recognition, files, output};
 
 use crate::Failure;
-use crate::config::Settings;
+use crate::config::{DeviceArg, Settings};
 use crate::console::{Bar, print};
 use crate::view::{self, ViewArgs};
 use crate::watch::{SourceArgs, stop_on_signals, watching};
@@ -39,7 +39,7 @@ pub struct Run {
     /// Record the frames and their results
     #[arg(long, value_name = "FILE.mcap")]
     record: Option<PathBuf>,
-    /// Keep this file up to date with the run's health
+    /// Keep this file up to date with the run's health; - prints it on standard error
     #[arg(long, value_name = "FILE.json")]
     health: Option<PathBuf>,
     #[command(flatten)]
@@ -50,6 +50,8 @@ pub struct Run {
     /// The frame_id of what is published [default: the source's, or camera_color_optical_frame]
     #[arg(long, value_name = "ID", requires = "ros")]
     ros_frame: Option<String>,
+    #[command(flatten)]
+    pub device: DeviceArg,
 }
 
 #[derive(Args)]
@@ -75,8 +77,9 @@ impl Run {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let stop = stop_on_signals()?;
         // Files are opened first, to fail early; a live source last, to lose no frame to loading.
-        let early =
-            (!self.source.is_live()).then(|| self.source.open(settings, &stop)).transpose()?;
+        let early = (!self.source.is_live(settings))
+            .then(|| self.source.open(settings, &stop))
+            .transpose()?;
         let address = self.view.bind(settings)?;
         let mut pipeline = self.pipeline(settings, address.is_some() || self.ros.is_some())?;
         let teacher = pipeline.watch()?;
@@ -111,7 +114,9 @@ impl Run {
             .take_while(|_| !stop.is_requested())
             .map(record);
         let file = self.health.as_ref().or(settings.health.as_ref());
-        let shown = watching(&health, file, || show(wanted, settings, true, self.save.as_deref()));
+        let shown = watching(&health, file, settings, || {
+            show(wanted, settings, true, self.save.as_deref())
+        });
         recorder.map(Recorder::finish).transpose()?;
         shown??;
         if let (Some(viewer), Some(last), None) = (viewer, last, settings.frames) {

@@ -56,7 +56,8 @@ impl Teach {
         folder.check(&self.label, pick.target())?;
         let stop = stop_on_signals()?;
         let mut sitting = Sitting::new(pick, self.views.into());
-        let (path, endless) = (Path::new(&self.source.source), self.source.is_endless());
+        let (path, endless) =
+            (Path::new(self.source.name(settings)?), self.source.is_endless(settings));
         let is_images = !endless && !Replay::is_recording(path);
         if !(is_images && sitting.add_crops(path, settings.calibration)?) {
             let seconds =

@@ -1,9 +1,11 @@
 //! What surrounds any long run: its source, signals, and health.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use fathom::board::Thermometer;
 use fathom::runtime::Health;
 use fathom::source::camera::Fault;
 use fathom::source::{self, Source, Stop};
@@ -11,15 +13,18 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::Failure;
-use crate::config::Settings;
+use crate::config::{Settings, is_path, scheme};
+use crate::service;
 
 const FILE_EVERY: Duration = Duration::from_secs(1);
+const HEAT_EVERY: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct SourceArgs {
     /// realsense[:SERIAL], sim, a recording, a folder of images, or one colour image
-    pub source: String,
+    #[arg(required_unless_present = "config")]
+    source: Option<String>,
     /// Play at the pace of a camera, dropping what there is no time for
     #[arg(long)]
     realtime: bool,
@@ -29,21 +34,28 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
+    pub fn name<'a>(&'a self, settings: &'a Settings) -> fathom::Result<&'a str> {
+        let problem = "name one, or set `source` in the configuration file".into();
+        let name = self.source.as_deref().or(settings.source.as_deref());
+        name.ok_or(fathom::Error::Setting { name: "source", problem })
+    }
+
     /// Whether the source starts to run as soon as it is opened.
-    pub fn is_live(&self) -> bool {
-        self.realtime || matches!(self.source.split(':').next(), Some("realsense" | "ros"))
+    pub fn is_live(&self, settings: &Settings) -> bool {
+        self.name(settings)
+            .is_ok_and(|name| self.realtime || matches!(scheme(name), "realsense" | "ros"))
     }
 
     /// Whether it goes on until it is stopped.
-    pub fn is_endless(&self) -> bool {
-        matches!(self.source.split(':').next(), Some("realsense" | "ros" | "sim"))
+    pub fn is_endless(&self, settings: &Settings) -> bool {
+        self.name(settings).is_ok_and(|name| !is_path(name))
     }
 
     pub fn open(&self, settings: &Settings, stop: &Stop) -> fathom::Result<Box<dyn Source>> {
         let mut options = settings.source_options();
         (options.realtime, options.stop) = (self.realtime, stop.clone());
         options.camera.faults.extend(&self.fault);
-        source::open(&self.source, &options)
+        source::open(self.name(settings)?, &options)
     }
 }
 
@@ -64,26 +76,42 @@ pub fn stop_on_signals() -> Result<Stop, Failure> {
     Ok(stop)
 }
 
-/// Runs `work` while another thread keeps `file` up to date and logs a live run's health.
+/// Runs `work` while other threads keep `file` up to date, log a live run's health, watch the
+/// board's heat and report to systemd.
 pub fn watching<T>(
     health: &Health,
     file: Option<&PathBuf>,
+    settings: &Settings,
     work: impl FnOnce() -> T,
 ) -> Result<T, Failure> {
-    let write = || {
-        file.map_or(Ok(()), |file| {
-            fathom::files::write(
-                file,
-                format!("{}\n", serde_json::json!(health.report())).as_bytes(),
-            )
-        })
+    let line = || format!("{}\n", serde_json::json!(health.report()));
+    let write = || match file {
+        Some(file) if file.as_os_str() == "-" => {
+            let _ = std::io::stderr().write_all(line().as_bytes());
+            Ok(())
+        }
+        Some(file) => fathom::files::write(file, line().as_bytes()),
+        None => Ok(()),
     };
-    if file.is_none() && !health.is_live() {
+    let (done, thermometer) = (Stop::default(), Thermometer::find(&settings.profile.thermal));
+    if file.is_none() && !health.is_live() && thermometer.is_none() && !service::is_managed() {
         return Ok(work());
     }
     write()?;
-    let done = Stop::default();
+    if let Some(mut thermometer) = thermometer {
+        // Never joined, since a sensor can hang.
+        let (health, done) = (health.clone(), done.clone());
+        std::thread::Builder::new().name("heat".into()).spawn(move || {
+            health.set_heat(thermometer.read());
+            while done.sleep_until(Instant::now() + HEAT_EVERY) {
+                health.set_heat(thermometer.read());
+            }
+        })?;
+    }
     let outcome = std::thread::scope(|scope| {
+        if service::is_managed() {
+            scope.spawn(|| service::report_until(&done, health));
+        }
         scope.spawn(|| {
             let (mut logged, mut failing) = (Instant::now(), false);
             while done.sleep_until(Instant::now() + FILE_EVERY) {
@@ -104,7 +132,9 @@ pub fn watching<T>(
         done.request();
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
-    log::info!("{}", health.report());
+    if file.is_some() || health.is_live() {
+        log::info!("{}", health.report());
+    }
     write()?;
     Ok(outcome)
 }
