@@ -180,8 +180,24 @@ struct Input {
 
 /// tract panics on some damaged graphs. This makes an error of that.
 fn guarded<T>(work: impl FnOnce() -> Result<T, EngineError>) -> Result<T, EngineError> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(EngineError::graph("its nodes do not fit together")))
+    caught(work).unwrap_or_else(|_| Err(EngineError::graph("its nodes do not fit together")))
+}
+
+fn caught<T>(work: impl FnOnce() -> T) -> std::thread::Result<T> {
+    let outer = CATCHING.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    CATCHING.set(outer);
+    outcome
+}
+
+thread_local! {
+    static CATCHING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Whether a panic on this thread would become an [`EngineError`]. A panic hook can ask, so as not
+/// to print what will be reported anyway.
+pub fn is_catching_panics() -> bool {
+    CATCHING.get()
 }
 
 impl Engine {

@@ -3,7 +3,6 @@
 //! That runtime keeps its stream for each thread, and cuDNN's descriptors and choice of algorithm
 //! for each thread and state. So one thread keeps one state for as long as the graph lives.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Sender, channel};
 
 use tract_core::runtime::{Runtime, State, runtime_for_name};
@@ -35,7 +34,7 @@ fn failed(problem: String) -> EngineError {
 
 /// `tract-cuda` panics where it cannot make its context or compile its kernels, and says why.
 fn attempt<T>(work: impl FnOnce() -> TractResult<T>) -> Outcome<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+    let outcome = super::caught(work).map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         failed(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked").into())
     })?;

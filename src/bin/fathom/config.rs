@@ -82,6 +82,8 @@ pub struct Settings {
     pub finder: FinderSettings,
     pub camera: CameraSettings,
     pub health: Option<PathBuf>,
+    pub ros: Option<String>,
+    pub ros_frame: Option<String>,
     pub view: Option<std::net::SocketAddr>,
     pub token_file: Option<PathBuf>,
     precision: Option<Precision>,
@@ -221,10 +223,5 @@ impl Settings {
 
 /// Whether the name of a source is that of a file or a folder.
 pub fn is_path(source: &str) -> bool {
-    !["realsense", "ros", "sim"].contains(&scheme(source))
-}
-
-/// What comes before the colon in the name of a source.
-pub fn scheme(source: &str) -> &str {
-    source.split_once(':').map_or(source, |(scheme, _)| scheme)
+    !fathom::source::is_live(source) && source.split(':').next() != Some("sim")
 }

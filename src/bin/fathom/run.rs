@@ -81,16 +81,18 @@ impl Run {
             .then(|| self.source.open(settings, &stop))
             .transpose()?;
         let address = self.view.bind(settings)?;
-        let mut pipeline = self.pipeline(settings, address.is_some() || self.ros.is_some())?;
+        let node = self.ros.as_ref().or(settings.ros.as_ref());
+        let mut pipeline = self.pipeline(settings, address.is_some() || node.is_some())?;
         let teacher = pipeline.watch()?;
         let mut results =
             pipeline.run(early.map_or_else(|| self.source.open(settings, &stop), Ok)?);
         let (health, mut recorder, mut last) = (results.health(), None, None);
         let viewer =
             address.map(|at| view::serve(at, health.clone(), teacher.clone())).transpose()?;
-        let ros = self.ros.as_ref().map(|name| {
+        let ros = node.map(|name| {
             let mut node = RosSettings::default();
-            (node.name, node.optical_frame) = (name.clone(), self.ros_frame.clone());
+            (node.name, node.optical_frame) =
+                (name.clone(), self.ros_frame.clone().or(settings.ros_frame.clone()));
             Ros::start(&node, health.clone(), Some(teacher.clone()))
         });
         let ros = ros.transpose()?;

@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::Failure;
-use crate::config::{Settings, is_path, scheme};
+use crate::config::{Settings, is_path};
 use crate::service;
 
 const FILE_EVERY: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ const LOG_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct SourceArgs {
-    /// realsense[:SERIAL], sim, a recording, a folder of images, or one colour image
+    /// realsense[:SERIAL], ros[:NAMESPACE], sim, a recording, a folder of images, or one colour image
     #[arg(required_unless_present = "config")]
     source: Option<String>,
     /// Play at the pace of a camera, dropping what there is no time for
@@ -42,8 +42,7 @@ impl SourceArgs {
 
     /// Whether the source starts to run as soon as it is opened.
     pub fn is_live(&self, settings: &Settings) -> bool {
-        self.name(settings)
-            .is_ok_and(|name| self.realtime || matches!(scheme(name), "realsense" | "ros"))
+        self.name(settings).is_ok_and(|name| self.realtime || source::is_live(name))
     }
 
     /// Whether it goes on until it is stopped.

@@ -198,9 +198,8 @@ impl Scenario {
 
     fn check(&self) -> Result<(), String> {
         let Self { source, frames, seconds, expect, .. } = self;
-        let scheme = source.split(':').next().unwrap_or_default();
-        let is_live = self.realtime || ["realsense", "ros"].contains(&scheme);
-        let is_endless = ["realsense", "ros", "sim"].contains(&scheme);
+        let is_live = self.realtime || crate::source::is_live(source);
+        let is_endless = crate::source::is_live(source) || source.split(':').next() == Some("sim");
         let ends_s = self.faults.iter().map(|Injected(fault, _)| fault.at_s + fault.for_s);
         let within_a_day = |seconds: &f64| *seconds > 0.0 && *seconds <= MAX_SECONDS;
         Err(if !seconds.iter().chain([&self.timeout_s]).all(within_a_day) {
