@@ -10,9 +10,11 @@ mod protocols;
 mod simulated;
 mod taught;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use unicode_normalization::UnicodeNormalization;
 
 use crate::frame::{Calibration, Frame, Mask, Subject};
 use crate::source::FrameFiles;
@@ -141,7 +143,14 @@ impl Dataset {
                            label, or a sub-folder of colour and depth images for each label";
             return Err(Error::dataset(path, problem));
         }
-        Ok(Self::new(path, samples))
+        let (dataset, mut seen) = (Self::new(path, samples), HashMap::new());
+        for label in dataset.labels() {
+            let plain: String = label.trim_end_matches('.').to_lowercase().nfkc().collect();
+            if let Some(other) = seen.insert(plain, label.clone()) {
+                log::warn!("the labels {other:?} and {label:?} are two classes; is one misspelt?");
+            }
+        }
+        Ok(dataset)
     }
 
     /// The samples of one split, or all of them where the data set has no splits.

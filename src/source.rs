@@ -11,7 +11,9 @@ mod raw;
 mod replay;
 mod ros;
 pub mod sim;
+mod snapshot;
 mod streams;
+mod tum;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use csv::{Reader, ReaderBuilder, StringRecord, Trim};
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Pixels, Sample, Split};
 use crate::files::{folder_of, read_long_text};
@@ -89,13 +90,11 @@ fn columns(header: &StringRecord) -> Result<[Option<usize>; 6], String> {
 fn sample(root: &Path, cells: [Option<&str>; 6], folders: &mut Folders) -> Result<Sample, String> {
     let filled = |column: usize| cells[column].filter(|cell| !cell.is_empty());
     let required = |column| filled(column).ok_or_else(|| format!("`{}` is empty", COLUMNS[column]));
-    let file = |cell: &str| {
-        let path = root.join(cell.replace('\\', "/"));
-        if path.is_file() {
-            Ok(path)
-        } else {
-            Err(format!("{} is missing; add it, or remove the row", path.display()))
-        }
+    let mut file = |cell: &str| {
+        let path = PathBuf::from(cell.replace('\\', "/"));
+        let missing =
+            || format!("{} is missing; add it, or remove the row", root.join(&path).display());
+        folders.locate(root, &path).ok_or_else(missing)
     };
     let color = file(required(0)?)?;
     let (depth, mask) = (file(required(1)?)?, filled(3).map(file).transpose()?);
@@ -105,7 +104,7 @@ fn sample(root: &Path, cells: [Option<&str>; 6], folders: &mut Folders) -> Resul
     };
     Ok(Sample {
         pixels: Pixels::Files(FrameFiles { color, depth, mask, intrinsic }),
-        label: required(2)?.into(),
+        label: required(2)?.nfc().collect(),
         split: cells[4].map(split).transpose()?,
         group: filled(5).map(String::from),
     })

@@ -117,3 +117,49 @@ impl<'a> MatFile<'a> {
         cells.and_then(|(_, cells)| cells.map(text).collect()).ok_or_else(|| self.lacks(name))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn element(kind: u32, body: &[u8]) -> Vec<u8> {
+        let mut bytes = [&kind.to_le_bytes(), &(body.len() as u32).to_le_bytes(), body].concat();
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        bytes
+    }
+
+    fn matrix(class: u8, name: &str, values: &[u8]) -> Vec<u8> {
+        let head = [element(6, &[class; 8]), element(5, &[0; 8]), element(1, name.as_bytes())];
+        element(MATRIX, &[&head.concat(), values].concat())
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn lists_read_back_and_a_changed_byte_is_no_crash(
+            numbers: Vec<u16>,
+            names in prop::collection::vec("\\PC{0,12}", 0..5),
+            place: prop::sample::Index,
+            byte: u8,
+        ) {
+            let cell = |name: &String| matrix(CHAR_CLASS, "", &element(16, name.as_bytes()));
+            let mut body = matrix(11, "numbers", &element(4, bytemuck::cast_slice(&numbers)));
+            body.extend(matrix(CELL_CLASS, "names", &Vec::from_iter(names.iter().flat_map(cell))));
+            let saved = tempfile::NamedTempFile::new()?;
+            let read = |body: &[u8]| {
+                std::fs::write(&saved, [&[b' '; 124][..], b"\0\x01IM", body].concat()).unwrap();
+                let file = MatFile::read(saved.path())?;
+                Ok::<_, Error>((file.numbers("numbers")?, file.texts("names")?))
+            };
+            prop_assert_eq!(read(&body)?, (numbers.iter().map(|&n| n.into()).collect(), names));
+            *place.get_mut(&mut body) = byte;
+            if let Ok((numbers, _)) = read(&body) {
+                prop_assert!(numbers.len() <= body.len());
+            }
+        }
+    }
+}

@@ -33,7 +33,9 @@ type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// The labelled file at or in `path`, if there is one.
 pub(super) fn find(path: &Path) -> Option<PathBuf> {
-    let is_mat = |path: &PathBuf| path.extension().is_some_and(|e| e == "mat") && path.is_file();
+    let is_mat = |path: &PathBuf| {
+        path.extension().is_some_and(|e| e.eq_ignore_ascii_case("mat")) && path.is_file()
+    };
     let unindexed = !path.join("index.csv").exists();
     [path.into(), path.join(FILE)].into_iter().find(is_mat).filter(|_| unindexed)
 }

@@ -1,19 +1,23 @@
 //! Finding each colour image's depth image, mask and calibration by name.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use unicode_normalization::UnicodeNormalization;
 use walkdir::WalkDir;
 
 use super::decode::EXTENSIONS;
-use super::files::{FrameFiles, above, is_tum, sun_folder};
+use super::files::{FrameFiles, above, sun_folder};
+use super::tum;
 use crate::files::{folder_of, is_hidden};
 use crate::{Error, Result};
 
 const COLOR_WORDS: [&str; 3] = ["color", "colour", "rgb"];
 const INTRINSIC_NAMES: [&str; 2] = ["intrinsic", "camera_intrinsic"];
-/// TUM's colour and depth are stamped apart; they pair within this many seconds.
-const TUM_TOLERANCE_S: f64 = 0.02;
+/// The extensions of depth files, those likeliest to hold true values first.
+const DEPTH_FORMS: [&[&str]; 4] =
+    [&["npy", "raw"], &["tif", "tiff"], &["png", "pgm", "pnm"], &["ppm", "bmp", "jpg", "jpeg"]];
 
 /// The frames at `path`, which is a colour image or a folder searched `levels` deep, in natural
 /// order. An image that lacks its partner is an error.
@@ -26,7 +30,17 @@ pub(crate) fn find_frames(path: &Path, levels: usize) -> Result<Vec<FrameFiles>>
     let mut images = Vec::new();
     let walk = WalkDir::new(path).follow_links(true).max_depth(levels).into_iter();
     for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
-        let entry = entry.map_err(|error| Error::input(path, error))?;
+        let entry = match entry {
+            // A link that leads nowhere matters only where it stands for an image.
+            Err(error)
+                if error
+                    .path()
+                    .is_some_and(|p| p.is_symlink() && (is_hidden(p) || !is_image(p))) =>
+            {
+                continue;
+            }
+            entry => entry.map_err(|error| Error::input(path, error))?,
+        };
         if entry.file_type().is_file() && is_image(entry.path()) {
             images.push(entry.into_path());
         }
@@ -40,10 +54,22 @@ pub(crate) fn find_frames(path: &Path, levels: usize) -> Result<Vec<FrameFiles>>
             None => single.push(image),
         }
     }
+    for run in frames.chunk_by_mut(|a, b| a.color.parent() == b.color.parent()) {
+        if let Some(lists) = folders.lists(&run[0].color)? {
+            let stamp_s = |frame: &FrameFiles| lists.stamp_s(&frame.color).unwrap_or(f64::MAX);
+            run.sort_by(|a, b| stamp_s(a).total_cmp(&stamp_s(b)));
+        }
+    }
+    let named = |image: &Path| folder_of(image).join(stem(image));
     let partners: HashSet<_> =
-        frames.iter().flat_map(|f| f.mask.iter().chain([&f.depth])).collect();
+        frames.iter().flat_map(|f| f.mask.iter().chain([&f.depth])).map(|p| named(p)).collect();
+    let mut unpaired = 0;
     let depth_folders: HashSet<_> = frames.iter().map(|frame| folder_of(&frame.depth)).collect();
-    for image in single.iter().filter(|image| !partners.contains(image) && !is_tum(image)) {
+    for image in single.iter().filter(|image| !partners.contains(&named(image))) {
+        if let Some(lists) = folders.lists(image)? {
+            unpaired += usize::from(lists.stamp_s(image).is_some());
+            continue;
+        }
         let (stem, folder) = (stem(image), lower_name(folder_of(image)));
         let names_color = |name: &str| COLOR_WORDS.iter().any(|word| name.contains(word));
         let lost = if stem.contains("depth") || folder == "depth" {
@@ -55,6 +81,12 @@ pub(crate) fn find_frames(path: &Path, levels: usize) -> Result<Vec<FrameFiles>>
             return Err(no_partner(image));
         }
         log::debug!("{} has no partner, and is passed over", image.display());
+    }
+    if unpaired > 0 {
+        log::warn!(
+            "{} has {unpaired} colour images with no depth image near their time",
+            path.display()
+        );
     }
     Ok(frames)
 }
@@ -81,13 +113,18 @@ fn no_partner(image: &Path) -> Error {
 #[derive(Default)]
 pub(crate) struct Folders {
     entries: HashMap<PathBuf, HashMap<String, Vec<PathBuf>>>,
-    stamps: HashMap<PathBuf, Vec<(f64, PathBuf)>>,
+    lists: HashMap<PathBuf, Option<tum::Lists>>,
 }
 
 impl Folders {
     /// The frame whose colour image is `color`, if it is one. Calibration is sought up to `root`.
     fn frame(&mut self, color: &Path, root: &Path) -> Result<Option<FrameFiles>> {
-        let Some(depth) = self.partner(color, "depth")? else { return Ok(None) };
+        let listed = self
+            .lists(color)?
+            .and_then(|lists| Some(lists.depth_at(lists.stamp_s(color)?).cloned()));
+        let Some(depth) = listed.map_or_else(|| self.partner(color, "depth"), Ok)? else {
+            return Ok(None);
+        };
         let (intrinsic, mask) =
             (self.intrinsic(color, &depth, root)?, self.partner(color, "mask")?);
         Ok(Some(FrameFiles { color: color.into(), depth, mask, intrinsic }))
@@ -120,7 +157,7 @@ impl Folders {
     fn partner(&mut self, color: &Path, word: &str) -> Result<Option<PathBuf>> {
         let (folder, stem) = (folder_of(color), stem(color));
         let mut stems = partner_stems(&stem, word);
-        if let Some(partner) = self.one(folder, &stems, is_image)? {
+        if let Some(partner) = self.image(folder, &stems, word)? {
             return Ok(Some(partner));
         }
         let siblings = match lower_name(folder).as_str() {
@@ -131,17 +168,29 @@ impl Folders {
             return Ok(None);
         };
         stems.push(stem.clone());
-        if let Some(partner) = self.one(&sibling, &stems, is_image)? {
+        if let Some(partner) = self.image(&sibling, &stems, word)? {
             return Ok(Some(partner));
         }
         if sun_folder(color).is_some() {
             let mut images = self.read(&sibling)?.values().flatten().filter(|path| is_image(path));
             return Ok(images.next().filter(|_| images.next().is_none()).cloned());
         }
-        match stem.parse() {
-            Ok(stamp) if is_tum(color) => self.nearest(&sibling, stamp),
-            _ => Ok(None),
+        Ok(None)
+    }
+
+    /// The image with one of `stems`. Depth is often saved twice, as values and as a preview.
+    fn image(&mut self, folder: &Path, stems: &[String], word: &str) -> Result<Option<PathBuf>> {
+        let forms = if word == "depth" { &DEPTH_FORMS[..] } else { &[&EXTENSIONS[..]][..] };
+        for stem in stems.chunks(1) {
+            for extensions in forms {
+                if let Some(image) =
+                    self.one(folder, stem, |path| has_extension(path, extensions))?
+                {
+                    return Ok(Some(image));
+                }
+            }
         }
+        Ok(None)
     }
 
     /// The entry with the first of `stems` that any has. Two that share it are ambiguous.
@@ -165,20 +214,29 @@ impl Folders {
         Ok(None)
     }
 
-    fn nearest(&mut self, folder: &Path, stamp_s: f64) -> Result<Option<PathBuf>> {
-        if !self.stamps.contains_key(folder) {
-            let images = self.read(folder)?.values().flatten().filter(|path| is_image(path));
-            let mut stamps: Vec<(f64, _)> =
-                images.filter_map(|path| Some((stem(path).parse().ok()?, path.clone()))).collect();
-            stamps.sort_by(|a, b| a.0.total_cmp(&b.0));
-            self.stamps.insert(folder.into(), stamps);
+    /// The TUM lists that `image` lies under, if any.
+    fn lists(&mut self, image: &Path) -> Result<Option<&tum::Lists>> {
+        let folder = folder_of(image);
+        if !self.lists.contains_key(folder) {
+            let lists = tum::root(image).map(|root| tum::Lists::read(&root)).transpose()?;
+            self.lists.insert(folder.into(), lists);
         }
-        let stamps = &self.stamps[folder];
-        let after = stamps.partition_point(|(other, _)| *other < stamp_s);
-        let around = stamps.iter().skip(after.saturating_sub(1)).take(2);
-        let gaps = around.map(|(other, path)| ((other - stamp_s).abs(), path));
-        let nearest = gaps.min_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(nearest.filter(|(gap, _)| *gap <= TUM_TOLERANCE_S).map(|(_, path)| path.clone()))
+        Ok(self.lists[folder].as_ref())
+    }
+
+    /// The file at `path` below `root`, named as on a system that minds neither letter case nor the
+    /// form of accents.
+    pub fn locate(&mut self, root: &Path, path: &Path) -> Option<PathBuf> {
+        let exact = Some(root.join(path)).filter(|path| path.is_file());
+        let step = |folder: PathBuf, part: &OsStr| {
+            let (path, name) = (folder.join(part), lower_name(part.as_ref()));
+            if path.exists() {
+                return Some(path);
+            }
+            let is_it = |other: &Path| lower_name(other) == name;
+            self.one(&folder, &[name.clone(), stem(&path)], is_it).ok()?
+        };
+        exact.or_else(|| path.iter().try_fold(root.to_owned(), step).filter(|path| path.is_file()))
     }
 
     fn read(&mut self, folder: &Path) -> Result<&HashMap<String, Vec<PathBuf>>> {
@@ -186,6 +244,9 @@ impl Folders {
             let mut entries = HashMap::<_, Vec<_>>::new();
             for entry in folder.read_dir().map_err(Error::io("list", folder))? {
                 let entry = entry.map_err(Error::io("list", folder))?;
+                if is_hidden(&entry.path()) {
+                    continue;
+                }
                 let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
                 let key = if is_folder { lower_name(&entry.path()) } else { stem(&entry.path()) };
                 entries.entry(key).or_default().push(entry.path());
@@ -213,21 +274,25 @@ fn replacements(name: &str, word: &str) -> Vec<String> {
 }
 
 fn stem(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
+    folded(path.file_stem())
 }
 
-fn lower_name(path: &Path) -> String {
+/// A name in lower case, with its accents in one form.
+fn folded(name: Option<&OsStr>) -> String {
+    let name = name.unwrap_or_default().to_string_lossy().to_lowercase();
+    if name.is_ascii() { name } else { name.nfc().collect() }
+}
+
+pub(super) fn lower_name(path: &Path) -> String {
     let whole = path.file_name().is_none().then(|| path.canonicalize().ok()).flatten();
-    whole
-        .as_deref()
-        .unwrap_or(path)
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase()
+    folded(whole.as_deref().unwrap_or(path).file_name())
 }
 
 fn is_image(path: &Path) -> bool {
+    has_extension(path, &EXTENSIONS)
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension()
-        .is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
+        .is_some_and(|own| extensions.iter().any(|known| own.eq_ignore_ascii_case(known)))
 }

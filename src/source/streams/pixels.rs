@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::frame::{ColorImage, DepthImage, Image as Picture, MAX_SIDE, Rgb};
-use crate::source::decode;
+use crate::source::decode::{self, StoredDepth};
 use crate::wire::messages::{CompressedImage, Image, from_cdr};
 use crate::wire::ros1::Fields;
 use crate::wire::{Packet, Problem};
@@ -57,8 +57,8 @@ pub(super) fn depth(packet: &Packet, units_per_metre: f32) -> Result<(DepthImage
             }
             let png =
                 data.get(if format.contains("compressedDepth") { DEPTH_HEADER_BYTES } else { 0 }..);
-            let decoded = decode::depth(Path::new(&packet.topic.name), png.unwrap_or_default());
-            (decoded.map_err(|e| e.to_string())?.0, true)
+            let decoded = StoredDepth::read(Path::new(&packet.topic.name), png.unwrap_or_default());
+            (decoded.map_err(|e| e.to_string())?.in_units(None).0, true)
         }
         Message::Plain(image) => {
             let big = image.is_bigendian != 0;
