@@ -9,6 +9,7 @@ mod hub;
 mod import;
 mod input;
 mod metadata;
+mod protobuf;
 mod recipe;
 mod sparse;
 mod training;

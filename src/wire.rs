@@ -18,8 +18,10 @@ use crate::{Error, Result};
 
 /// The largest message, and the largest chunk of them.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
+const TOO_LARGE: &str = "a record is over the limit of 256 MiB";
 /// The most topics in a recording.
 const MAX_TOPICS: usize = 65_536;
+const MAX_NAME_BYTES: usize = 512;
 
 /// Why bytes cannot be read, in words for the user.
 pub(crate) type Problem = String;
@@ -78,6 +80,11 @@ pub(crate) fn open(path: &Path) -> Result<Box<dyn Container>> {
     } else {
         Err(Error::input(path, "not a ROS 1 bag, an MCAP file or a ROS 2 .db3 file"))
     }
+}
+
+/// A name, cut to a length at which all that a recording may hold stay small.
+fn name(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_NAME_BYTES)]).into()
 }
 
 fn problem(error: impl std::fmt::Display) -> Problem {

@@ -111,6 +111,15 @@ impl<'g> Graph<'g> {
                     "group" => attribute.i < 1,
                     _ => false,
                 };
+                // tract never ends, and takes all memory, on an axis that comes twice.
+                let axes = attribute.ints.len() as i64;
+                if attribute.name == "perm"
+                    && (axes > 32 || !(0..axes).all(|axis| attribute.ints.contains(&axis)))
+                {
+                    let problem =
+                        format!("node {} has a `perm` that is no order of its axes", name());
+                    return Err(EngineError::graph(problem));
+                }
                 if is_wrong {
                     let problem = format!("node {} has `{}` below 1", name(), attribute.name);
                     return Err(EngineError::graph(problem));

@@ -7,6 +7,7 @@ use tract_onnx::pb::{ModelProto, StringStringEntryProto};
 
 use super::builtin::{self, BUILT_IN_MODELS};
 use super::metadata::{FORMAT_VERSION, Metadata, PREFIX};
+use super::protobuf;
 use crate::{Error, Result, files};
 
 /// The largest model or weights file.
@@ -47,9 +48,8 @@ impl ModelFile {
     /// Reads a model file's bytes, checking their version and checksum.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
         let fail = |problem: &str| Error::model(name, problem);
-        let mut onnx = ModelProto::decode(bytes)
-            .ok()
-            .filter(|onnx| onnx.graph.is_some())
+        let mut onnx = protobuf::decode(bytes)
+            .map_err(|problem| fail(&problem))?
             .ok_or_else(|| fail(&format!("not an ONNX file, or {DAMAGED}")))?;
         let entries = std::mem::take(&mut onnx.metadata_props);
         if !entries.iter().any(|entry| entry.key.starts_with(PREFIX)) {

@@ -5,11 +5,10 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path};
 
-use prost::Message;
 use tract_onnx::pb::{ModelProto, TensorProto, ValueInfoProto};
 
-use super::MAX_MODEL_BYTES;
 use super::graph::{Graph, declared_shape};
+use super::{MAX_MODEL_BYTES, protobuf};
 use crate::{Error, Result, files};
 
 /// The oldest operator set in which the nodes that Fathom adds mean what it expects.
@@ -25,7 +24,7 @@ pub(super) struct Foreign {
 impl Foreign {
     pub fn read(path: &Path) -> Result<Self> {
         let fail = |problem: String| Error::model(&path.display().to_string(), problem);
-        let onnx = ModelProto::decode(files::read(path, MAX_MODEL_BYTES)?.as_slice()).ok();
+        let onnx = protobuf::decode(&files::read(path, MAX_MODEL_BYTES)?).map_err(&fail)?;
         let Some(ModelProto { graph: Some(mut graph), opset_import, ir_version, .. }) = onnx else {
             return Err(fail("not an ONNX file, or cut short; export it again".into()));
         };
@@ -90,6 +89,9 @@ fn inline(tensor: &mut TensorProto, folder: &Path, room: &mut u64) -> Result<(),
     let rest = file.metadata().map_err(unreadable)?.len().saturating_sub(offset);
     let length = number("length").unwrap_or(rest);
     *room = room.checked_sub(length).ok_or("its weights are over the limit of 1 GiB")?;
+    if length > rest {
+        return Err(format!("its weights in {} are cut short", path.display()));
+    }
     tensor.raw_data = vec![0; length as usize];
     tensor.data_location = None;
     file.read_exact_at(&mut tensor.raw_data, offset).map_err(unreadable)

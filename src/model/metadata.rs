@@ -13,6 +13,9 @@ use crate::engine::Ranges;
 pub const FORMAT_VERSION: u32 = 1;
 /// The most labels that a model has.
 pub const MAX_CLASSES: usize = 10_000;
+const MAX_METADATA_BYTES: usize = 16 << 20;
+/// The longest label.
+const MAX_LABEL_BYTES: usize = 1000;
 /// Each field of [`Metadata`] is one ONNX metadata entry: this, then its name, holding JSON.
 pub(super) const PREFIX: &str = "fathom.";
 
@@ -131,6 +134,9 @@ impl Metadata {
     }
 
     pub(super) fn from_entries(entries: &[StringStringEntryProto]) -> Result<Self, String> {
+        if entries.iter().map(|entry| entry.value.len()).sum::<usize>() > MAX_METADATA_BYTES {
+            return Err(format!("it is over the limit of {} MiB", MAX_METADATA_BYTES >> 20));
+        }
         let mut fields = Map::new();
         for entry in entries {
             if let Some(name) = entry.key.strip_prefix(PREFIX) {
@@ -149,6 +155,9 @@ impl Metadata {
 pub fn check_labels(labels: &[String]) -> Result<(), String> {
     if labels.len() > MAX_CLASSES {
         return Err(format!("{} labels are over the limit of {MAX_CLASSES}", labels.len()));
+    }
+    if labels.iter().any(|label| label.len() > MAX_LABEL_BYTES) {
+        return Err(format!("a label is over the limit of {MAX_LABEL_BYTES} bytes"));
     }
     let mut seen = HashSet::new();
     match labels.iter().find(|label| label.is_empty() || !seen.insert(*label)) {

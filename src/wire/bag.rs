@@ -6,7 +6,7 @@ use std::io::{BufReader, Cursor, Read};
 use std::sync::Arc;
 
 use super::ros1::Fields;
-use super::{Container, MAX_MESSAGE_BYTES, MAX_TOPICS, Packet, Problem, Topic, problem};
+use super::{Container, MAX_MESSAGE_BYTES, MAX_TOPICS, Packet, Problem, TOO_LARGE, Topic, problem};
 
 pub(super) const MAGIC: &[u8] = b"#ROSBAG V2.0\n";
 
@@ -73,7 +73,7 @@ impl Container for Bag {
                 [CHUNK] if !in_chunk => self.load_chunk(&header)?,
                 [CHUNK_INFO] => self.indexed = true,
                 [CONNECTION] if self.topics.len() < MAX_TOPICS => {
-                    let text = |header, name| field(header, name).map(String::from_utf8_lossy);
+                    let text = |header, key| field(header, key).map(super::name);
                     let details = block(reader)?;
                     let topic =
                         Topic::new(&text(&header, "topic")?, &text(&details, "type")?, true);
@@ -100,14 +100,16 @@ fn length(reader: &mut dyn Read) -> Result<usize, Problem> {
     let mut bytes = [0; 4];
     reader.read_exact(&mut bytes).map_err(|_| "it ends early")?;
     let length = u32::from_le_bytes(bytes) as usize;
-    if length <= MAX_MESSAGE_BYTES { Ok(length) } else { Err("a record is over 256 MiB".into()) }
+    if length <= MAX_MESSAGE_BYTES { Ok(length) } else { Err(TOO_LARGE.into()) }
 }
 
 /// Bytes that follow their length.
 fn block(reader: &mut dyn Read) -> Result<Vec<u8>, Problem> {
-    let mut bytes = vec![0; length(reader)?];
-    reader.read_exact(&mut bytes).map_err(|_| "it ends early")?;
-    Ok(bytes)
+    // A damaged length must not claim memory for bytes that are not there.
+    let length = length(reader)?;
+    let mut bytes = Vec::with_capacity(length.min(8 << 20));
+    reader.take(length as u64).read_to_end(&mut bytes).map_err(problem)?;
+    if bytes.len() == length { Ok(bytes) } else { Err("it ends early".into()) }
 }
 
 /// The value of `name=value` in a header.

@@ -5,12 +5,15 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::sync::Arc;
 
-use mcap::records::{MessageHeader, Record};
+use mcap::records::{MessageHeader, op};
 use mcap::sans_io::{LinearReadEvent, LinearReader, LinearReaderOptions};
-use mcap::{Compression, WriteOptions, Writer};
+use mcap::{Compression, McapError, WriteOptions, Writer};
 
 use super::messages::Message;
-use super::{Container, MAX_MESSAGE_BYTES, Packet, Problem, Topic, definitions, problem};
+use super::ros1::Fields;
+use super::{
+    Container, MAX_MESSAGE_BYTES, Packet, Problem, TOO_LARGE, Topic, definitions, problem,
+};
 
 pub(super) struct McapReader {
     file: BufReader<File>,
@@ -32,29 +35,30 @@ impl McapReader {
 impl Container for McapReader {
     fn next(&mut self, wanted: &dyn Fn(&Topic) -> bool) -> Result<Option<Packet>, Problem> {
         while let Some(event) = self.reader.next_event() {
-            let record = match event.map_err(problem)? {
-                LinearReadEvent::Record { opcode, data } => mcap::parse_record(opcode, data),
+            let (opcode, mut fields) = match event.map_err(cause)? {
+                LinearReadEvent::Record { opcode, data } => (opcode, Fields(data)),
                 LinearReadEvent::ReadRequest(wanted) => {
                     let read = self.file.read(self.reader.insert(wanted.min(1 << 20)));
                     self.reader.notify_read(read.map_err(problem)?);
                     continue;
                 }
             };
-            match record.map_err(problem)? {
-                Record::Schema { header, .. } => drop(self.types.insert(header.id, header.name)),
-                Record::Channel(channel) => {
-                    let kind = self.types.get(&channel.schema_id).map_or("", String::as_str);
-                    let ros1 = channel.message_encoding == "ros1";
-                    self.topics.insert(channel.id, Topic::new(&channel.topic, kind, ros1));
+            // The crate's own parser claims as much memory as a damaged length says, up to 4 GiB.
+            match opcode {
+                op::SCHEMA => drop(self.types.insert(fields.u16()?, fields.name()?)),
+                op::CHANNEL => {
+                    let (id, schema, name) = (fields.u16()?, fields.u16()?, fields.name()?);
+                    let kind = self.types.get(&schema).map_or("", String::as_str);
+                    self.topics.insert(id, Topic::new(&name, kind, fields.bytes()? == b"ros1"));
                 }
-                Record::Message { header, data } => {
-                    if let Some(topic) =
-                        self.topics.get(&header.channel_id).filter(|topic| wanted(topic))
-                    {
+                op::MESSAGE => {
+                    let (channel, _sequence) = (fields.u16()?, fields.u32()?);
+                    let (logged_ns, _published_ns) = (fields.u64()?, fields.u64()?);
+                    if let Some(topic) = self.topics.get(&channel).filter(|topic| wanted(topic)) {
                         return Ok(Some(Packet {
                             topic: topic.clone(),
-                            logged_ns: header.log_time,
-                            bytes: data.into(),
+                            logged_ns,
+                            bytes: fields.0.into(),
                         }));
                     }
                 }
@@ -122,6 +126,9 @@ impl McapWriter {
     }
 }
 
-fn cause(error: mcap::McapError) -> Problem {
-    std::error::Error::source(&error).map_or_else(|| problem(&error), problem)
+fn cause(error: McapError) -> Problem {
+    match error {
+        McapError::RecordTooLarge { .. } | McapError::ChunkTooLarge(_) => TOO_LARGE.into(),
+        _ => std::error::Error::source(&error).map_or_else(|| problem(&error), problem),
+    }
 }

@@ -1,7 +1,7 @@
 //! The few ROS 1 messages that a RealSense bag holds, read into their ROS 2 counterparts.
 
-use super::Problem;
 use super::messages::{CameraInfo, CompressedImage, Header, Image, Time, Transform};
+use super::{Problem, name};
 
 /// Little-endian fields with no padding, read from the front.
 pub(crate) struct Fields<'a>(pub &'a [u8]);
@@ -11,6 +11,14 @@ impl<'a> Fields<'a> {
         let (first, rest) = self.0.split_first_chunk().ok_or("a message is too short")?;
         self.0 = rest;
         Ok(*first)
+    }
+
+    pub fn u16(&mut self) -> Result<u16, Problem> {
+        self.take().map(u16::from_le_bytes)
+    }
+
+    pub fn u64(&mut self) -> Result<u64, Problem> {
+        self.take().map(u64::from_le_bytes)
     }
 
     pub fn u32(&mut self) -> Result<u32, Problem> {
@@ -34,8 +42,8 @@ impl<'a> Fields<'a> {
         self.0.split_off(..length).ok_or_else(|| "a message is too short".into())
     }
 
-    fn string(&mut self) -> Result<String, Problem> {
-        Ok(String::from_utf8_lossy(self.bytes()?).into())
+    pub fn name(&mut self) -> Result<String, Problem> {
+        self.bytes().map(name)
     }
 
     pub fn time(&mut self) -> Result<Time, Problem> {
@@ -44,7 +52,7 @@ impl<'a> Fields<'a> {
 
     pub fn header(&mut self) -> Result<Header, Problem> {
         let _sequence = self.u32()?;
-        Ok(Header { stamp: self.time()?, frame_id: self.string()? })
+        Ok(Header { stamp: self.time()?, frame_id: self.name()? })
     }
 
     pub fn image(&mut self) -> Result<Image, Problem> {
@@ -52,7 +60,7 @@ impl<'a> Fields<'a> {
             header: self.header()?,
             height: self.u32()?,
             width: self.u32()?,
-            encoding: self.string()?,
+            encoding: self.name()?,
             is_bigendian: self.take::<1>()?[0],
             step: self.u32()?,
             data: self.bytes()?.into(),
@@ -62,7 +70,7 @@ impl<'a> Fields<'a> {
     pub fn compressed_image(&mut self) -> Result<CompressedImage, Problem> {
         Ok(CompressedImage {
             header: self.header()?,
-            format: self.string()?,
+            format: self.name()?,
             data: self.bytes()?.into(),
         })
     }
@@ -72,7 +80,7 @@ impl<'a> Fields<'a> {
             header: self.header()?,
             height: self.u32()?,
             width: self.u32()?,
-            distortion_model: self.string()?,
+            distortion_model: self.name()?,
             d: (0..self.u32()?).map(|_| self.f64s().map(|[d]| d)).collect::<Result<_, _>>()?,
             k: self.f64s()?,
             ..Default::default()

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
-use super::{Container, MAX_MESSAGE_BYTES, MAX_TOPICS, Packet, Problem, Topic, problem};
+use super::{Container, MAX_MESSAGE_BYTES, MAX_TOPICS, Packet, Problem, Topic, name, problem};
 
 pub(super) struct Database {
     connection: Connection,
@@ -50,10 +50,8 @@ impl Database {
         let topics = connection
             .prepare("SELECT id, name, type FROM topics")?
             .query_map([], |row| {
-                Ok((
-                    row.get(0)?,
-                    Topic::new(&row.get::<_, String>(1)?, &row.get::<_, String>(2)?, false),
-                ))
+                let text = |column| row.get(column).map(|text: String| name(text.as_bytes()));
+                Ok((row.get(0)?, Topic::new(&text(1)?, &text(2)?, false)))
             })?
             .take(MAX_TOPICS)
             .collect::<Result<_, _>>()?;

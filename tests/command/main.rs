@@ -3,6 +3,7 @@
 mod boards;
 mod camera;
 mod datasets;
+mod fuzz;
 mod hil;
 mod inputs;
 mod limits;

@@ -111,3 +111,38 @@ fn a_failed_fit_leaves_the_old_file_and_nothing_else() {
     place.write("taps.toml", "base = 'object'\n[branches]\nbilinear = ['stage9']");
     place.refuses("fit set -o m.onnx --recipe taps.toml", 1, &["stage9", "stage7"]);
 }
+
+#[test]
+fn a_graph_that_tract_cannot_take_gives_one_line() {
+    use prost::Message;
+
+    let place = Place::new();
+    place.save_examples("set", &fathom::source::sim::Kind::ALL[..2], 2, 1);
+    place.save_small_recipe("");
+    place.run("fit set -o sound.onnx --recipe small.toml");
+    place.write("labels.txt", "one\nother");
+    // tract would loop on an axis that comes twice, and it panics on one that does not exist.
+    for (repeated, words) in [(true, "`perm`"), (false, "do not fit together")] {
+        let mut onnx = tract_onnx::pb::ModelProto::decode(&*place.read("sound.onnx")).unwrap();
+        let graph = onnx.graph.as_mut().unwrap();
+        for node in &mut graph.node {
+            if repeated && node.op_type == "Transpose" {
+                node.attribute[0].ints.fill(0);
+            } else if !repeated && node.op_type.starts_with("Reduce") {
+                let is_axes = |name: &String| node.input.get(1) == Some(name);
+                let axes = graph.initializer.iter_mut().filter(|tensor| is_axes(&tensor.name));
+                axes.for_each(|axes| axes.raw_data[0] = 9);
+            }
+        }
+        place.write("net.onnx", onnx.encode_to_vec());
+        let line = "import net.onnx --labels labels.txt --recipe small.toml -o m.onnx";
+        let output = place.command(line).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            message.starts_with("error: model net.onnx")
+                && message.contains(words)
+                && message.lines().count() == 1,
+            "{message}"
+        );
+    }
+}

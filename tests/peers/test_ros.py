@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import cv2
@@ -330,15 +331,17 @@ def client(peer, name):
         value = peer.new("rcl_interfaces/ParameterValue", number, *fields)
         return peer.new("rcl_interfaces/Parameter", name, value)
 
-    def call(**values):
+    def call(change=lambda request: request, **values):
         number, parameters = next(calls), [parameter(*pair) for pair in values.items()]
-        request = peer.new("rcl_interfaces/Request", 77, number, parameters)
+        request = change(peer.new("rcl_interfaces/Request", 77, number, parameters))
         # The first call is repeated until the service has been discovered.
         if number > 1:
             send(request)
         reply, *_ = until(
-            lambda: [r for r in replies() if r.number == number] or number == 1 and send(request)
+            lambda: [r for r in replies() if r.number == number] or (number == 1 and send(request)),
+            0.005,
         )
+        replies().clear()
         assert reply.client == 77
         return reply.result.successful, reply.result.reason
 
@@ -385,3 +388,55 @@ def test_teaching_is_a_service(start, join):
         assert not successful and words in reason, reason
     assert forget(label="../x")[0]
     until(lambda: "../x" not in named())
+
+
+def test_damaged_messages_and_requests_never_end_the_run(start, join, simulated):
+    """FATHOM_FUZZ_SECONDS makes it go on for that long."""
+    peer, random = join(), np.random.default_rng(0)
+    camera, flat = Camera(peer, aligned=False), peer.subscriber(*FLAT, SENSOR)
+    kind = "realsense2_camera_msgs/Extrinsics"
+    extrinsics = peer.publisher("/camera/camera/extrinsics/depth_to_color", kind, LATCHED)
+    pose = peer.new(kind, np.eye(3).ravel(), np.array([0.015, 0, 0]))
+    graph = "ros_discovery_info", "rmw_dds_common/ParticipantEntitiesInfo", LATCHED
+    nodes = peer.new(graph[1], peer.new("rmw_dds_common/Gid", np.ones(24, np.uint8)), [])
+    extrinsics(pose)
+    child = start("run ros --ros --scene none --objects parts", RUST_LOG="fathom=error")
+    teach, forget = client(peer, "/fathom/teach"), client(peer, "/fathom/forget")
+    bgr, depth, pinhole = simulated
+    frame = bgr[::8, ::8], depth[::8, ::8], [number / 8 for number in pinhole]
+    answered(camera, frame, flat)
+
+    def damaged(message, keep=8):
+        cdr = bytearray(peer.store.serialize_cdr(message, message.__msgtype__))
+        for _ in range(random.integers(1, 4)):
+            at = random.integers(keep, min(len(cdr), 200) + 1)
+            edge = int(random.choice([0, 1, 8193, 2**31 - 1, 2**32 - 1])).to_bytes(4, "little")
+            real = np.float64(random.choice([np.nan, np.inf, 1e30, 1e-30, -1])).tobytes()
+            new = [random.bytes(1), edge, real, b""][random.integers(4)]
+            cdr[at : at + len(new) if new else None] = new
+        return bytes(cdr)
+
+    tell, refusals = peer.publisher(*graph), 0
+    end = time.monotonic() + int(os.environ.get("FATHOM_FUZZ_SECONDS", "0"))
+    for rounds in itertools.count(1):
+        header = peer.header(next(STAMPS), "head")
+        sound = [
+            *((send, peer.info(header, frame[0], frame[2])) for send in camera.infos.values()),
+            (extrinsics, pose),
+            (tell, nodes),
+            (camera.color, peer.image(header, frame[0], "bgr8")),
+            (camera.depth, peer.image(header, frame[1], "16UC1")),
+        ]
+        for send, message in sound:
+            send(damaged(message) if random.random() < 0.3 else message)
+        # The first 20 bytes match the reply to its call.
+        call, values = [(teach, {"box": [0, 0, 2, 2], "id": 1}), (forget, {})][rounds % 2]
+        refusals += not call(lambda request: damaged(request, 20), label="cup", **values)[0]
+        flat().clear()
+        assert child.poll() is None
+        if rounds >= 100 and time.monotonic() > end:
+            break
+    print(f"{rounds} rounds of six messages and a request; {refusals} requests refused")
+    extrinsics(pose)
+    answered(camera, frame, flat)
+    assert refusals and "panicked" not in log()

@@ -44,6 +44,11 @@ pub fn start_logging() {
         })
         .target(env_logger::Target::Pipe(Box::new(Log)))
         .init();
+    // What the engine catches is reported as an error that names the model.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if fathom::engine::is_catching_panics() { log::debug!("{panic}") } else { report(panic) }
+    }));
 }
 
 fn lines_as_text(message: &str) -> String {
