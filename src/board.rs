@@ -101,7 +101,9 @@ impl Board {
             let problem = format!("{name} is no file, and the built-in profiles are {known}");
             return Err(Error::setting("board", problem));
         }
-        Self::parse(name, &files::read_text(name.as_ref())?)
+        let mut board = Self::parse(name, &files::read_text(name.as_ref())?)?;
+        board.thermal.folder = files::folder_of(name.as_ref()).join(board.thermal.folder);
+        Ok(board)
     }
 
     fn parse(name: &str, text: &str) -> Result<Self> {

@@ -64,7 +64,7 @@ pub enum EngineError {
     Input { problem: String },
 
     /// The GPU is absent, or has failed.
-    #[error("CUDA cannot run it: {problem}. --device cpu needs no GPU")]
+    #[error("it cannot run on the GPU, so try --device cpu; {problem}")]
     Gpu { problem: String },
 }
 

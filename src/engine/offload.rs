@@ -8,7 +8,7 @@ use std::sync::mpsc::{Sender, channel};
 use tract_core::runtime::{Runtime, State, runtime_for_name};
 #[cfg(feature = "cuda")]
 use tract_cuda as _;
-use tract_onnx::prelude::{TVec, Tensor, TractResult, TypedModel}; // It registers itself with tract.
+use tract_onnx::prelude::{TVec, Tensor, TractError, TractResult, TypedModel}; // It registers itself with tract.
 
 use super::EngineError;
 use super::operator::values;
@@ -18,10 +18,9 @@ type Job = (TVec<Tensor>, Sender<Outcome<Vec<Vec<f32>>>>);
 
 /// The CUDA runtime, once its driver and libraries are known to be there.
 pub(super) fn cuda() -> Outcome<&'static dyn Runtime> {
-    let unusable = |cause| {
-        failed(format!(
-            "{cause:#} It needs CUDA 12.2 or later with cuDNN; on JetPack 6, install nvidia-jetpack"
-        ))
+    let unusable = |error: TractError| {
+        let needs = "it needs CUDA 12.2 or later with cuDNN (nvidia-jetpack, on JetPack 6)";
+        failed(format!("{needs}: {}", error.root_cause()))
     };
     runtime_for_name("cuda").map_err(unusable)?.ok_or_else(|| {
         failed("this build has no CUDA support; build it with `--features cuda`".into())

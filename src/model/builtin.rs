@@ -9,12 +9,19 @@ use super::recipe::BackboneSpec;
 use super::{MAX_MODEL_BYTES, ModelFile};
 use crate::{Error, Result, files};
 
-/// The name and head of each built-in model.
-pub(super) const BUILT_IN_MODELS: [(&str, &[u8]); 3] = [
-    ("scene", include_bytes!("../../models/scene.head")),
-    ("object", include_bytes!("../../models/object.head")),
-    ("scene-accurate", include_bytes!("../../models/scene-accurate.head")),
-];
+macro_rules! head {
+    ($name:literal) => {{
+        #[cfg(feature = "heads")]
+        let head = include_bytes!(concat!("../../models/", $name, ".head"));
+        #[cfg(not(feature = "heads"))]
+        let head = &[];
+        ($name, head)
+    }};
+}
+
+/// The name of each built-in model, and its head unless this build leaves that to its package.
+pub(super) const BUILT_IN_MODELS: [(&str, &[u8]); 3] =
+    [head!("scene"), head!("object"), head!("scene-accurate")];
 
 /// Tensors smaller than this keep their 32 bits in a head file.
 const NARROWED_FROM: usize = 4096;
@@ -28,11 +35,16 @@ pub(super) fn open(name: &str) -> Option<Result<ModelFile>> {
     let (_, head) = BUILT_IN_MODELS.iter().find(|(known, _)| *known == name)?;
     // A package holds them whole, so that a robot needs no network.
     let own = std::env::current_exe().unwrap_or_default();
-    let installed = own.with_file_name(format!("../share/fathom/models/{name}.onnx"));
-    Some(match installed.is_file() {
-        true => files::read(&installed, MAX_MODEL_BYTES)
-            .and_then(|bytes| ModelFile::from_bytes(name, &bytes)),
-        false => ModelFile::from_head(name, head),
+    let installed = |kind| own.with_file_name(format!("../share/fathom/models/{name}.{kind}"));
+    let read = |kind| files::read(&installed(kind), MAX_MODEL_BYTES);
+    let remedy = "this build keeps its models there, so copy its folder `share` along with it";
+    Some(if installed("onnx").is_file() {
+        read("onnx").and_then(|bytes| ModelFile::from_bytes(name, &bytes))
+    } else if head.is_empty() {
+        let head = read("head").map_err(|error| Error::model(name, format!("{error}; {remedy}")));
+        head.and_then(|head| ModelFile::from_head(name, &head))
+    } else {
+        ModelFile::from_head(name, head)
     })
 }
 

@@ -42,7 +42,8 @@ pub fn report_until(done: &Stop, health: &Health) {
 
 /// A robot whose camera is unplugged still boots. One with no librealsense fails before this.
 fn is_ready(report: &HealthReport) -> bool {
-    report.results > 0 || report.problem.is_some() || report.uptime_s > QUIET_SOURCE_S
+    let is_quiet = report.waiting && report.uptime_s > QUIET_SOURCE_S;
+    report.results > 0 || report.problem.is_some() || is_quiet
 }
 
 /// A restart cannot bring a camera back, so waiting for one is being alive. Frames that come and
