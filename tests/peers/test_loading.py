@@ -17,7 +17,8 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture
 def real(tmp_path, monkeypatch):
     """The real library, taken off the loader's path. The folder `libraries` takes its place."""
-    folder = Path(os.environ["LD_LIBRARY_PATH"])
+    folders = map(Path, os.environ["LD_LIBRARY_PATH"].split(":"))
+    folder = next(folder for folder in folders if (folder / "librealsense2.so.2.56").exists())
     for name in ["libraries", "bin", "lib/fathom"]:
         (tmp_path / name).mkdir(parents=True)
     (tmp_path / "libraries/libstdc++.so.6").symlink_to(folder / "libstdc++.so.6")
@@ -39,7 +40,7 @@ def test_a_later_minor_or_a_bundled_copy_is_found(fathom, real, name):
     assert "librealsense sees" in library(fathom)
 
 
-@pytest.mark.parametrize(("version", "words"), [(25501, "version 2.55"), (25700, "rs2_config")])
+@pytest.mark.parametrize(("version", "words"), [(25501, "version 2.55"), (25700, "symbol: rs2_")])
 def test_an_old_or_a_partial_library_is_named(fathom, real, version, words):
     Path("old.c").write_text(f"int rs2_get_api_version(void) {{ return {version}; }}")
     subprocess.run(["cc", "-shared", "-o", "libraries/librealsense2.so", "old.c"], check=True)
