@@ -28,7 +28,11 @@ pub(super) fn read_class(root: &Path, class: &Path) -> Result<Vec<Sample>> {
 
 fn sample(root: &Path, files: &FrameFiles, split: Option<Split>) -> Result<Sample> {
     let (label, group) = if let Some(folder) = files.sun_folder() {
-        (read_text(&folder.join("scene.txt"))?.trim().into(), None)
+        let path = folder.join("scene.txt");
+        match read_text(&path)?.trim() {
+            "" => return Err(Error::input(&path, "it is empty, and should name the scene")),
+            scene => (scene.into(), None),
+        }
     } else if let Some((category, instance)) = files.washington_name().and_then(washington_instance)
     {
         (category.into(), Some(instance.into()))

@@ -87,4 +87,6 @@ fn sun_depth_is_rotated_into_millimetres() {
     let view = dataset.load(&dataset.samples[0]).unwrap();
     assert!(dataset.labels() == ["dining_room"] && view.frame.depth()[(3, 3)] == 9001);
     assert_eq!(view.frame.camera("a test").unwrap().intrinsics.fy, 521.0);
+    place.write("sun/kv2/one/scene.txt", "\n");
+    place.refuses("inspect sun", 1, &["scene.txt", "empty"]);
 }
