@@ -11,7 +11,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use super::mat::MatFile;
 use super::nyu::nyu_class;
 use super::{Dataset, Pixels, Sample, Split};
-use crate::model::Target;
+use crate::frame::Target;
 use crate::{Error, Result, files};
 
 /// The number of random trials, unless another is asked for.
