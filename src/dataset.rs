@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::frame::{Calibration, Frame, Mask, Subject};
+use crate::frame::{Calibration, Frame, Mask, Subject, Target};
 use crate::source::FrameFiles;
 use crate::{Error, Result};
 pub use protocols::{Protocol, Trial, TrialOptions};
@@ -96,6 +96,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Whether it shows an object or a place, if teaching stored it.
+    pub(crate) fn lesson(&self) -> Option<Target> {
+        taught::lesson_target(self.group.as_ref()?.rsplit('/').next()?)
+    }
+
     /// The same for every copy of a sample, and for no other.
     pub(crate) fn identity(&self) -> String {
         match &self.pixels {

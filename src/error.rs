@@ -71,6 +71,10 @@ pub enum Error {
     #[error("cannot listen at {address}: {cause}; give --view another port or address")]
     Listen { address: std::net::SocketAddr, cause: std::io::Error },
 
+    /// A taught folder was changed as asked, but something else in it cannot be loaded.
+    #[error("the change is stored, but is not in use: {problem}")]
+    NotInUse { problem: String },
+
     /// There is nothing to teach or forget, or it is unclear what.
     #[error("{problem}")]
     Teach { problem: String },

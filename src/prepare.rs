@@ -5,6 +5,8 @@ mod depth;
 mod encode;
 mod framing;
 
+pub(crate) use color::is_alive;
+
 use crate::Result;
 use crate::engine::Spread;
 use crate::frame::{Rect, Subject};

@@ -21,11 +21,6 @@ pub(super) fn read(root: &Path) -> Result<Vec<Sample>> {
     frames.iter().map(|files| sample(root, files, first(files).filter(|_| by_split))).collect()
 }
 
-/// The samples in one label's folder.
-pub(super) fn read_class(root: &Path, class: &Path) -> Result<Vec<Sample>> {
-    find_frames(class, usize::MAX)?.iter().map(|files| sample(root, files, None)).collect()
-}
-
 fn sample(root: &Path, files: &FrameFiles, split: Option<Split>) -> Result<Sample> {
     let (label, group) = if let Some(folder) = files.sun_folder() {
         let path = folder.join("scene.txt");

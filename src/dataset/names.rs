@@ -14,18 +14,27 @@ const RESERVED: [&str; 2] = ["index.csv", "__MACOSX"];
 /// A typed label without the space around it, and with its accents in one form.
 pub(crate) fn tidy_label(typed: &str) -> Result<String> {
     let label: String = typed.trim().nfc().take(MAX_LABEL_CHARACTERS + 1).collect();
-    let problem = if label.is_empty() {
+    let problem = if label.chars().all(|c| c.is_whitespace() || is_invisible(c)) {
         "it is empty".into()
     } else if label.chars().count() > MAX_LABEL_CHARACTERS
         || folder_name(&label).len() > MAX_NAME_BYTES
     {
         format!("it is over {MAX_LABEL_CHARACTERS} characters, or {MAX_NAME_BYTES} bytes as a name")
-    } else if label.contains(char::is_control) {
+    } else if label.contains(|c: char| c.is_control() || turns_text(c)) {
         format!("{label:?} holds a control character")
     } else {
         return Ok(label);
     };
     Err(Error::setting("label", problem))
+}
+
+/// Whether it changes the direction of the text that follows it.
+fn turns_text(character: char) -> bool {
+    matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn is_invisible(character: char) -> bool {
+    matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}')
 }
 
 /// The label, with `%XX` for each character that Linux, FAT or a data set would act on.
@@ -78,5 +87,6 @@ mod tests {
             assert_eq!(label_of(name), name);
         }
         assert_eq!(tidy_label(" cafe\u{301}\n").unwrap(), "café");
+        assert!(["\u{200b}", "a\u{202e}b", "a\tb"].iter().all(|label| tidy_label(label).is_err()));
     }
 }

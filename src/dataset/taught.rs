@@ -1,6 +1,5 @@
 //! Adding views to a folder of examples, and removing a label, each whole or not at all.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -10,17 +9,22 @@ use serde_json::json;
 use walkdir::WalkDir;
 
 use super::names::{folder_name, label_of, tidy_label};
-use super::{Pixels, Split, View, folders, index};
+use super::{Split, View, folders, index};
 use crate::files::{folder_of, is_hidden};
 use crate::frame::Target;
+use crate::source::find_frames;
 use crate::{Error, Result};
 
 /// The most classes in a taught folder.
 pub const MAX_TAUGHT_CLASSES: usize = 1000;
+/// The files of a view, after its number.
+const PARTS: [&str; 4] = ["color.png", "depth.png", "mask.png", "intrinsic.json"];
 /// Where a change is made ready. It is hidden, so no reader looks inside.
 const PENDING: &str = ".fathom-pending";
-/// What file managers leave about.
-const LITTER: [&str; 3] = [".DS_Store", "Thumbs.db", "desktop.ini"];
+/// Where a forgotten label's folder goes, if it holds more than teaching put there.
+const FORGOTTEN: &str = ".forgotten";
+/// The kinds of file that people and file managers leave about.
+const NOTES: [&str; 5] = ["md", "txt", "json", "db", "ini"];
 
 /// A data set of one sub-folder a label, which teaching adds to.
 ///
@@ -47,11 +51,22 @@ impl TaughtFolder {
         Self { path: path.into() }
     }
 
-    /// Whether `path` is a folder with nothing in it but other folders and hidden files.
+    /// Whether `path` is a folder with no files but hidden ones and notes.
     pub(crate) fn is_empty(path: &Path) -> bool {
+        let is_note = |path: &Path| {
+            path.extension().is_none_or(|kind| NOTES.iter().any(|note| kind == *note))
+        };
         let walk = WalkDir::new(path).follow_links(true).into_iter();
         let mut seen = walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()));
-        seen.all(|entry| entry.is_ok_and(|entry| entry.file_type().is_dir()))
+        seen.all(|entry| {
+            entry.is_ok_and(|entry| entry.file_type().is_dir() || is_note(entry.path()))
+        })
+    }
+
+    /// Whether its lessons are of objects or of places, if it has any.
+    pub fn target(&self) -> Option<Target> {
+        let lessons = self.entries().ok()?.filter_map(|class| class.read_dir().ok()).flatten();
+        lessons.flatten().find_map(|entry| lesson_target(entry.file_name().to_str()?))
     }
 
     /// Refuses what [`Self::add`] would, before any views have been taken.
@@ -61,9 +76,7 @@ impl TaughtFolder {
             return Ok(());
         }
         let classes = self.classes()?;
-        let lessons = classes.iter().filter_map(|class| class.read_dir().ok()).flatten().flatten();
-        let mut kinds = lessons.filter_map(|entry| lesson_target(entry.file_name().to_str()?));
-        let problem = if kinds.any(|kind| kind != target) {
+        let problem = if self.target().is_some_and(|own| own != target) {
             "objects and places cannot share a folder; teach this into another".into()
         } else if classes.len() >= MAX_TAUGHT_CLASSES && !classes.iter().any(|c| names(c, &label)) {
             format!("it is at the limit of {MAX_TAUGHT_CLASSES} classes; forget one first")
@@ -107,21 +120,36 @@ impl TaughtFolder {
         Ok(Lesson { label, views: views.len() })
     }
 
-    /// Deletes a label's folder, unless something in it is not one of its examples.
+    /// Removes a label. Its lessons are deleted; a folder that holds anything else is only moved,
+    /// to `.forgotten`.
     pub fn forget(&self, label: &str) -> Result<Lesson> {
-        let label: String = label_of(&folder_name(label.trim()));
+        let label = tidy_label(label)?;
         let views = self.change(|pending| {
             let (own, others): (Vec<_>, _) =
                 self.classes()?.into_iter().partition(|class| names(class, &label));
             if own.is_empty() {
                 let labels: Vec<_> = others.iter().take(20).map(|class| label_at(class)).collect();
-                let problem = format!("it has no label {label:?}; it has {labels:?}");
+                let problem = format!("it has no folder for {label:?}; it has {labels:?}");
                 return Err(Error::dataset(&self.path, problem));
             }
-            let views = own.iter().map(|class| self.examples_in(class)).sum::<Result<usize>>()?;
-            for (index, class) in own.iter().enumerate() {
-                let moved = fs::rename(class, pending.join(index.to_string()));
-                moved.and_then(|()| sync(&self.path)).map_err(Error::io("remove", class))?;
+            let mut views = 0;
+            for class in &own {
+                // A damaged class is the likeliest to be forgotten.
+                views += find_frames(class, usize::MAX).map_or(0, |frames| frames.len());
+                let kept = (!is_all_lessons(class)).then(|| self.path.join(FORGOTTEN));
+                let to = kept.as_deref().unwrap_or(pending).join(unique_name());
+                let remove = || {
+                    fs::create_dir_all(&to)?;
+                    fs::rename(class, to.join(class.file_name().unwrap_or_default()))?;
+                    sync(&self.path)
+                };
+                remove().map_err(Error::io("remove", class))?;
+                if kept.is_some() {
+                    log::info!(
+                        "it held files that were not taught, so it is kept in {}",
+                        to.display()
+                    );
+                }
             }
             Ok(views)
         })?;
@@ -163,30 +191,23 @@ impl TaughtFolder {
     }
 
     fn has_loose_images(&self) -> Result<bool> {
-        let frames = crate::source::find_frames(&self.path, 1)?;
+        let frames = find_frames(&self.path, 1)?;
         Ok(frames.iter().any(|files| files.washington_name().is_none()))
     }
+}
 
-    /// Counts the examples in a label's folder, and refuses one that holds anything more.
-    fn examples_in(&self, class: &Path) -> Result<usize> {
-        let samples = folders::read_class(&self.path, class)?;
-        let files = samples.iter().filter_map(|sample| match &sample.pixels {
-            Pixels::Files(files) => Some(files),
-            Pixels::Memory(_) => None,
-        });
-        let parts: HashSet<_> =
-            files.flat_map(|files| files.paths()).map(PathBuf::as_path).collect();
-        let walk = WalkDir::new(class).follow_root_links(false).min_depth(1);
-        for entry in walk.into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
-            let name = entry.file_name().to_string_lossy();
-            let is_litter = LITTER.contains(&&*name) || name.starts_with("._");
-            if !(is_litter || name.ends_with("_loc.txt") || parts.contains(entry.path())) {
-                let problem = "this is no part of an example, so nothing is deleted; move it away";
-                return Err(Error::input(entry.path(), problem));
-            }
+/// Whether a label's folder holds nothing but what [`TaughtFolder::add`] writes.
+fn is_all_lessons(class: &Path) -> bool {
+    WalkDir::new(class).min_depth(1).into_iter().all(|entry| {
+        let Ok(entry) = entry else { return false };
+        let name = entry.file_name().to_string_lossy();
+        let is_part =
+            |(number, part): (&str, &str)| number.parse::<u16>().is_ok() && PARTS.contains(&part);
+        match entry.depth() {
+            1 => lesson_target(&name).is_some(),
+            _ => name.split_once('-').is_some_and(is_part),
         }
-        Ok(samples.len())
-    }
+    })
 }
 
 /// The names and contents of one view's files.
@@ -201,21 +222,24 @@ fn files_of((index, view): (usize, &View)) -> Vec<(String, Vec<u8>)> {
         stated["depth_scale"] = scale.units_per_metre().into();
     }
     let known = calibration != Default::default();
-    let parts = [
-        ("color.png", Some(frame.color().to_png())),
-        ("depth.png", Some(frame.depth().to_png())),
-        ("mask.png", view.mask.as_ref().map(|mask| mask.to_png())),
-        ("intrinsic.json", known.then(|| format!("{stated}\n").into_bytes())),
+    let contents = [
+        Some(frame.color().to_png()),
+        Some(frame.depth().to_png()),
+        view.mask.as_ref().map(|mask| mask.to_png()),
+        known.then(|| format!("{stated}\n").into_bytes()),
     ];
     let file = |(part, bytes): (_, Option<_>)| Some((format!("{:02}-{part}", index + 1), bytes?));
-    parts.into_iter().filter_map(file).collect()
+    PARTS.into_iter().zip(contents).filter_map(file).collect()
 }
 
-/// `object-` or `place-`, the time in milliseconds, and a number that no other lesson has.
 fn lesson_name(target: Target) -> String {
-    let kind = if target == Target::Scene { "place" } else { "object" };
+    format!("{}-{}", if target == Target::Scene { "place" } else { "object" }, unique_name())
+}
+
+/// The time in milliseconds, and a random number.
+fn unique_name() -> String {
     let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-    format!("{kind}-{time:013}-{:08x}", rand::random::<u32>())
+    format!("{time:013}-{:08x}", rand::random::<u32>())
 }
 
 /// What the lesson of this name shows, if it is a lesson's name.

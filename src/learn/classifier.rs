@@ -39,6 +39,7 @@ pub(crate) struct Origin {
     /// The built-in name or the path of its model.
     model: String,
     folder: Option<PathBuf>,
+    target: Target,
     options: ClassifierOptions,
     /// When it was first read.
     pub opened: SystemTime,
@@ -80,11 +81,15 @@ impl Classifier {
     ) -> Result<Self> {
         let is_folder = name == "sim" || (!is_built_in(name) && Path::new(name).is_dir());
         let default = if target == Target::Scene { "scene" } else { "object" };
+        if is_built_in(name) && Path::new(name).is_dir() {
+            log::warn!("{name} is the built-in model; the folder of that name is ./{name}");
+        }
         let model = if is_folder { options.embedding.as_deref().unwrap_or(default) } else { name };
         let folder = is_folder.then(|| name.into());
         let origin = Origin {
             model: model.into(),
             folder,
+            target,
             options: options.clone(),
             opened: SystemTime::now(),
         };
@@ -99,12 +104,23 @@ impl Classifier {
     ) -> Result<Self> {
         let examples = |folder: &Path| {
             if TaughtFolder::is_empty(folder) {
+                log::info!("{} has no examples yet, so everything is unknown", folder.display());
                 return Ok(Dataset::new(folder, Vec::new()));
             }
             Dataset { fallback: origin.options.calibration, ..Dataset::open(folder)? }
                 .split(Split::Train)
         };
         let dataset = origin.folder.as_deref().map(examples).transpose()?;
+        let is_other_kind =
+            |sample: &Sample| sample.lesson().is_some_and(|own| own != origin.target);
+        if let Some(dataset) = dataset.as_ref().filter(|set| set.samples.iter().any(is_other_kind))
+        {
+            let problem = match origin.target {
+                Target::Object => "it holds places, which go to --scene",
+                Target::Scene => "it holds objects, which go to --objects",
+            };
+            return Err(Error::dataset(&dataset.path, problem));
+        }
         let (model_stamp, model) = match earlier {
             Some(earlier) => (earlier.model_stamp, earlier.model.clone()),
             None => (

@@ -14,13 +14,15 @@ use crate::engine::Spread;
 use crate::frame::Subject;
 use crate::model::{Target, check_labels};
 use crate::{Error, Model, Prediction, Progress, Result};
-use lessons::{Course, Lesson};
+use lessons::{Course, Example, Lesson};
 
 const RIDGE: f32 = 0.1;
 /// Beyond about this many rows, neighbouring views of a class are averaged.
 const ROW_BUDGET: usize = 2048;
 /// A subject is unknown unless its embedding has this cosine with its class's mean...
 const LIKENESS: f32 = 0.32;
+/// ...or this, if the class was taught through a camera: all that one camera sees is a little alike...
+const LIKENESS_OF_LESSONS: f32 = 0.38;
 /// ...or, in a class whose own views differ widely, this share of their usual cosine.
 const SHARE_OF_USUAL: f32 = 0.7;
 /// An object is at most this many times smaller or larger than the examples of its class.
@@ -30,6 +32,8 @@ const SIZE_RATIO: f32 = 1.5;
 const WIDTH_PENALTY: f32 = 40.0;
 const WIDTH_SLACK: f32 = 0.15;
 
+/// How many of the head's choices are tried.
+const CHOICES: usize = 2;
 /// How many of a class's examples are kept to show to people.
 const PREVIEWS: usize = 8;
 
@@ -72,12 +76,16 @@ impl Taught {
             let key = course.fingerprint(index).map(|fingerprint| (fingerprint, share));
             let kept =
                 earlier.and_then(|old| old.classes.get(old.labels.binary_search(label).ok()?));
-            match kept.filter(|kept| key.is_some() && kept.key == key) {
-                Some(kept) => Ok(kept.clone()),
-                None => Ok(Arc::new(Class::new(&course.lesson(index, progress)?, share, key))),
-            }
+            let class = match kept.filter(|kept| key.is_some() && kept.key == key) {
+                Some(kept) => Some(kept.clone()),
+                None => course
+                    .lesson(index, progress)?
+                    .map(|lesson| Class::new(&lesson, share, key).into()),
+            };
+            Ok(class.map(|class| (label.clone(), class)))
         };
-        let classes = labels.iter().enumerate().map(class).collect::<Result<Vec<_>>>()?;
+        let usable = labels.iter().enumerate().map(class).filter_map(Result::transpose);
+        let (labels, classes) = usable.collect::<Result<(Vec<_>, Vec<Arc<Class>>)>>()?;
         course.finish();
         if let Some(earlier) = earlier.filter(|old| old.labels == labels)
             && classes.iter().zip(&earlier.classes).all(|(new, old)| Arc::ptr_eq(new, old))
@@ -109,21 +117,27 @@ impl Taught {
             let penalty = WIDTH_PENALTY * (excess - WIDTH_SLACK).max(0.0);
             *logit = if fits(class) { *logit - penalty } else { f32::MIN };
         }
-        let Some(class) = best(&logits).map(|class| &self.classes[class]) else {
-            return Ok(Prediction::default());
-        };
-        let likeness = dot(&class.direction, &answer.embedding);
-        log::debug!(
-            "the nearest class has a likeness of {likeness:.2}, and needs {:.2}",
-            class.least_likeness
-        );
-        if !fits(class) || likeness < class.least_likeness {
-            return Ok(Prediction::default());
+        // The head's first choice may be a class that it is unlike, where its second is not.
+        for _ in 0..CHOICES {
+            let Some(index) = best(&logits).filter(|&index| logits[index] > f32::MIN) else {
+                break;
+            };
+            let class = &self.classes[index];
+            let (likeness, least) =
+                (dot(&class.direction, &answer.embedding), class.least_likeness);
+            log::debug!(
+                "{:?} has a likeness of {likeness:.2}, and needs {least:.2}",
+                self.labels[index]
+            );
+            if likeness >= least {
+                let mut prediction = Prediction::of(&self.labels, &softmax(&logits, 1.0), 0.0);
+                // The head knows only its own classes: at the edge of one, it is as likely to be none.
+                prediction.confidence *= softmax(&[likeness, least], 10.0)[0];
+                return Ok(prediction);
+            }
+            logits[index] = f32::MIN;
         }
-        let mut prediction = Prediction::of(&self.labels, &softmax(&logits, 1.0), 0.0);
-        // The head knows only its own classes: at the edge of one, it is as likely to be none.
-        prediction.confidence *= softmax(&[likeness, class.least_likeness], 20.0)[0];
-        Ok(prediction)
+        Ok(Prediction::default())
     }
 }
 
@@ -166,8 +180,9 @@ impl Class {
         let count = lesson.views.len();
         let usual =
             lesson.views.iter().map(|view| likeness(&view.embeddings)).sum::<f32>() / count as f32;
-        let lowered =
-            if count > 1 { (SHARE_OF_USUAL * usual).max(LIKENESS / 2.0) } else { LIKENESS };
+        let is_lesson = |view: &Example| view.sample.lesson().is_some();
+        let most = if lesson.views.iter().all(is_lesson) { LIKENESS_OF_LESSONS } else { LIKENESS };
+        let lowered = if count > 1 { (SHARE_OF_USUAL * usual).max(most / 2.0) } else { most };
         let measured = || lesson.views.iter().filter_map(|view| view.size_m);
         let widest_m = measured().map(|[_, width]| width).reduce(f32::max);
         let sizes = || measured().map(|[size, _]| size);
@@ -179,7 +194,7 @@ impl Class {
             previews: previews.map(|view| view.sample.clone()).collect(),
             rows: rows(lesson, share),
             direction: unit(total),
-            least_likeness: lowered.min(LIKENESS),
+            least_likeness: lowered.min(most),
             sizes_m,
             widest_m,
         }

@@ -77,7 +77,7 @@ impl Buffers {
 
 /// Whether any channel varies over `rect`. Means of cells are compared, which leaves out a dark
 /// sensor's noise, and so is the odd hot pixel or status light.
-fn is_alive(image: &ColorImage, rect: Rect) -> bool {
+pub(crate) fn is_alive(image: &ColorImage, rect: Rect) -> bool {
     const CELLS: usize = 16;
     const SAMPLES: usize = 6;
     let places = |start: usize, length: usize| -> [usize; CELLS * SAMPLES] {

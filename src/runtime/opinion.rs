@@ -38,8 +38,17 @@ impl Opinion {
         self.votes.write((prediction, stamp_ns));
     }
 
-    /// Makes a refresh due at once, whose answer takes the place of all the votes.
-    pub fn outdate(&mut self) {
+    /// Makes a refresh due at once, whose answer takes the place of all the votes. Until then
+    /// they stand, unless one is for something that is not among `labels`.
+    pub fn outdate(&mut self, labels: &[String]) {
+        let is_gone = |(vote, _): &(Prediction, _)| {
+            vote.label.as_ref().is_some_and(|own| !labels.contains(own))
+        };
+        if let Some(&(_, stamp_ns)) = self.votes.recent().filter(|_| self.votes.iter().any(is_gone))
+        {
+            self.votes.clear();
+            self.votes.write((Prediction::default(), stamp_ns));
+        }
         (self.refresh, self.outdated) = (None, true);
     }
 

@@ -110,13 +110,15 @@ impl Pipeline {
             let new = teacher.classifier(target).filter(|(new, _)| !new.is_same(old));
             new.map(|(new, _)| *old = new).is_some()
         };
-        if scene.as_mut().is_some_and(|scene| renew(scene, Target::Scene)) {
-            memory.scene.outdate();
+        if let Some(scene) = scene
+            && renew(scene, Target::Scene)
+        {
+            memory.scene.outdate(scene.labels());
         }
         if let Objects::Name(objects) = objects
             && renew(objects, Target::Object)
         {
-            memory.tracker.opinions().for_each(Opinion::outdate);
+            memory.tracker.opinions().for_each(|opinion| opinion.outdate(objects.labels()));
         }
     }
 

@@ -11,6 +11,7 @@ use super::{Object, Recognition};
 use crate::dataset::View;
 use crate::frame::{Calibration, Frame, Mask, Rect, Subject, Target, median_depth};
 use crate::geometry::held_object;
+use crate::prepare::is_alive;
 use crate::source::find_frames;
 use crate::{Error, Result};
 
@@ -152,13 +153,22 @@ impl Sitting {
         let beside = result.objects.iter().filter(|object| object.found.rect.iou(rect) < SAME_BOX);
         self.others.extend(beside.map(|object| object.id));
         let views = if rect.touches_edge(frame.bounds()) { &mut self.cut } else { &mut self.whole };
-        views.offer(View::around(&subject)?);
+        if is_alive(frame.color(), rect) {
+            views.offer(View::around(&subject)?);
+        } else {
+            self.lack = "the object is all of one shade; change the exposure or the light".into();
+        }
         Ok(())
     }
 
-    /// Takes views from images that are cut out already: those that have masks, or are in the
+    /// Takes views from at `most` so many images that are cut out already: those that have masks, or are in the
     /// Washington layout. It says whether `path` holds such images.
-    pub fn add_crops(&mut self, path: &Path, calibration: Calibration) -> Result<bool> {
+    pub fn add_crops(
+        &mut self,
+        path: &Path,
+        calibration: Calibration,
+        most: usize,
+    ) -> Result<bool> {
         let crops = find_frames(path, usize::MAX)?;
         let is_crop = |files: &crate::source::FrameFiles| {
             files.mask.is_some() || files.washington_name().is_some()
@@ -166,7 +176,7 @@ impl Sitting {
         if self.pick != Pick::Front || crops.is_empty() || !crops.iter().all(is_crop) {
             return Ok(false);
         }
-        for files in crops {
+        for files in crops.iter().take(most) {
             let frame = files.read(calibration)?;
             frame.depth_scale("teaching an object")?;
             let mask = files.read_mask(&frame)?;
@@ -201,7 +211,6 @@ impl Sitting {
                         format!("it is empty, or outside the frame of {}x{}", bounds.x1, bounds.y1);
                     return Err(Error::setting("box", problem));
                 };
-                self.lack = "the box has no depth in it".into();
                 let share = |object: &&Object| {
                     let own = object.found.rect;
                     own.intersection(rect).map_or(0, Rect::area) as f32
@@ -210,8 +219,13 @@ impl Sitting {
                 let inside: Vec<_> = objects.iter().filter(|object| share(object) >= 0.7).collect();
                 match (overlapping(objects.iter(), rect), &inside[..]) {
                     (Some(object), _) | (None, &[object]) => Ok(Some(object.into())),
-                    (None, []) => boxed(&result.frame, rect),
-                    (None, _) => Err(Error::teach(several("the box holds", inside))),
+                    (None, []) => boxed(&result.frame, rect)?.map(Some).ok_or_else(|| {
+                        several(
+                            "nothing stands out in the box; the view has",
+                            objects.iter().collect(),
+                        )
+                    }),
+                    (None, _) => Err(several("the box holds", inside)),
                 }
             }
             Pick::Front | Pick::Place => {
@@ -220,10 +234,9 @@ impl Sitting {
                     .into();
                 match front(result)? {
                     // To wait would be to teach whichever drifts into the middle.
-                    None if objects.len() > 1 => Err(Error::teach(several(
-                        "none is plainly in the middle of",
-                        objects.iter().collect(),
-                    ))),
+                    None if objects.len() > 1 => {
+                        Err(several("none is plainly in the middle of", objects.iter().collect()))
+                    }
                     sighting => Ok(sighting),
                 }
             }
@@ -236,7 +249,10 @@ impl Sitting {
         }
         let is_other = |sighting: &Sighting| matches!(sighting.how, How::Standing(id) if self.others.contains(&id));
         let sighting = match (self.pick, last.how) {
-            (Pick::Box(_), How::Boxed) => boxed(&result.frame, last.rect)?,
+            (Pick::Box(_), How::Boxed) => match overlapping(result.objects.iter(), last.rect) {
+                Some(object) => Some(object.into()),
+                None => boxed(&result.frame, last.rect)?,
+            },
             // Among other objects, only its place tells it from them.
             (Pick::Front, _) if last.how == How::Held || result.objects.len() <= 1 => {
                 front(result)?
@@ -254,9 +270,24 @@ fn overlapping<'a>(objects: impl Iterator<Item = &'a Object>, rect: Rect) -> Opt
         .max_by(|a, b| overlap(a).total_cmp(&overlap(b)))
 }
 
+/// What stands out by its depth in `rect`: it may run on past one side, but no more.
 fn boxed(frame: &Frame, rect: Rect) -> Result<Option<Sighting>> {
-    let mask = Subject::new(frame, rect, None)?.foreground()?.into_owned();
-    Ok(Some(Sighting { how: How::Boxed, rect, mask }))
+    let around = rect.grown(rect.width().max(rect.height()) / 8 + 2, frame.bounds());
+    let mask = Subject::new(frame, around, None)?.foreground()?;
+    let Rect { x1, y1, .. } = mask.bounds();
+    let runs_on = |count: usize, length: usize| usize::from(5 * count > length);
+    let down = |x| runs_on((0..y1).filter(|&y| mask[(x, y)]).count(), y1);
+    let along = |y| runs_on((0..x1).filter(|&x| mask[(x, y)]).count(), x1);
+    let stands_out = rect == around || down(0) + down(x1 - 1) + along(0) + along(y1 - 1) <= 1;
+    let (x0, y0) = (rect.x0 - around.x0, rect.y0 - around.y0);
+    let mask = mask.crop(Rect { x0, y0, x1: x0 + rect.width(), y1: y0 + rect.height() });
+    let fills =
+        |mask: &Mask| 5 * mask.pixels().iter().filter(|&&inside| inside).count() > rect.area();
+    Ok(mask.filter(|mask| stands_out && fills(mask)).map(|mask| Sighting {
+        how: How::Boxed,
+        rect,
+        mask,
+    }))
 }
 
 /// What is held up, or else the only object, or else the only one at the middle.
@@ -294,10 +325,12 @@ fn front(result: &Recognition) -> Result<Option<Sighting>> {
     })
 }
 
-fn several(how: &str, objects: Vec<&Object>) -> String {
+fn several(how: &str, objects: Vec<&Object>) -> Error {
     let rect = |object: &&Object| {
         <[usize; 4]>::from(object.found.rect).map(|side| side.to_string()).join(",")
     };
-    let boxes: Vec<_> = objects.iter().map(rect).collect();
-    format!("{how} {} objects; choose one with --box: {}", boxes.len(), boxes.join(" or "))
+    let boxes: String =
+        objects.iter().map(|object| format!("\n  --box {}", rect(object))).collect();
+    let advice = if objects.is_empty() { "" } else { ". Choose one:" };
+    Error::teach(format!("{how} {} objects{advice}{boxes}", objects.len()))
 }

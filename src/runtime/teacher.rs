@@ -40,7 +40,7 @@ impl Teacher {
         Ok(Self(Arc::new(Shared { scene, objects, listeners: Mutex::default() })))
     }
 
-    /// Takes a few views and stores them. It returns once the pipeline has the label.
+    /// Takes a few views and stores them. Once it returns, labels in view are renewed one a frame.
     pub fn teach(&self, label: &str, pick: Pick) -> Result<Lesson> {
         self.teach_for(label, pick, GLIMPSE)
     }
@@ -63,19 +63,15 @@ impl Teacher {
         }
         drop(results);
         let lesson = folder.add(label, pick.target(), &sitting.finish()?)?;
-        let unused =
-            |problem| Error::teach(format!("the views are stored, but not in use: {problem}"));
-        reloader.reload().map_err(unused)?;
+        reloader.reload().map_err(|problem| Error::NotInUse { problem })?;
         Ok(lesson)
     }
 
-    /// Deletes a label's views. It returns once the pipeline has lost the label.
+    /// Removes a label. No frame that starts after it returns is given the label.
     pub fn forget(&self, label: &str, target: Target) -> Result<Lesson> {
         let (folder, reloader) = self.folder(target)?;
         let lesson = folder.forget(label)?;
-        let unused =
-            |problem| Error::teach(format!("the views are deleted, but still in use: {problem}"));
-        reloader.reload().map_err(unused)?;
+        reloader.reload().map_err(|problem| Error::NotInUse { problem })?;
         Ok(lesson)
     }
 

@@ -139,12 +139,39 @@ fn any_label_stays_text_and_inside_the_folder_which_fit_takes_as_it_is() {
 }
 
 #[test]
-fn forget_deletes_nothing_from_a_folder_that_holds_more_than_examples() {
+fn forget_deletes_only_what_was_taught() {
     let place = Place::new();
     place.save_examples("parts", &[Kind::Mug], 2, 1);
-    place.write("parts/mug/notes.txt", "mine");
-    place.refuses("forget mug --from parts", 1, &["notes.txt", "nothing is deleted"]);
-    assert_eq!(views(&place, "parts")["mug"], 2);
+    place.write("parts/README.md", "mine");
+    place.run("teach cup parts/mug --into parts");
+    place.run("forget cup --from parts");
+    assert!(!place.path("parts/.forgotten").exists());
+    assert!(place.run("forget mug --from parts").1.contains(".forgotten"));
+    assert_eq!(views(&place, "parts/.forgotten").into_values().sum::<usize>(), 2);
+    assert_eq!(
+        labels(&place.json("run sim --frames 1 --scene none --objects parts")[0]),
+        [None; 6]
+    );
+}
+
+#[test]
+fn a_box_on_bare_table_or_a_blank_object_teaches_nothing_and_spoils_no_folder() {
+    let (place, sim) = (Place::new(), Sim::alone(Kind::Box, 4));
+    let (frame, truths) = sim.render(0);
+    place.save_scene("view", &frame);
+    place.refuses("teach x view --into parts --box 60,330,160,400", 1, &["nothing stands out"]);
+    let near = truths[0].rect.grown(30, frame.bounds());
+    let is_near = |x, y| (near.x0..near.x1).contains(&x) && (near.y0..near.y1).contains(&y);
+    let white = ColorImage::from_fn(640, 480, |x, y| {
+        if is_near(x, y) { [255; 3].into() } else { frame.color()[(x, y)] }
+    });
+    let white = Frame::new(white, frame.depth().clone(), frame.calibration).unwrap();
+    place.save_scene("white", &white);
+    place.refuses("teach x white --into parts", 1, &["one shade"]);
+    place.run("teach carton view --into parts");
+    place.save_scene("parts/blank", &white.crop(near).unwrap());
+    assert_eq!(named(&place.json("run view --scene none --objects parts")[0]), ["carton"]);
+    place.refuses("run view --scene parts", 1, &["--objects"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fathom::dataset::{Dataset, Split, Trial};
+use fathom::dataset::{Dataset, Split, TaughtFolder, Trial};
 use fathom::files::PendingFile;
 use fathom::learn::{self, CueStudy, Evaluation, Study, TrialResults, Variant};
 use fathom::model::{ModelFile, Recipe, Target, is_built_in};
@@ -20,7 +20,7 @@ use crate::console::{Bar, print};
   fathom eval scene nyu2/ --json
   fathom eval rooms.onnx rooms/ --report rooms.html")]
 pub struct Eval {
-    /// A built-in model, a model file, or a folder of example objects
+    /// A built-in model, a model file, or a taught folder
     model: String,
     /// A data set; where it has a split, its test rows are used
     dataset: PathBuf,
@@ -54,8 +54,8 @@ impl Eval {
             dataset
         };
         self.report.as_deref().map(PendingFile::create).transpose()?;
-        let open =
-            || Classifier::open(&self.model, Target::Object, &settings.classifier_options(), &Bar);
+        let target = TaughtFolder::new(&self.model).target().unwrap_or(Target::Object);
+        let open = || Classifier::open(&self.model, target, &settings.classifier_options(), &Bar);
         if let Some(path) = &self.features {
             let taught = !is_built_in(&self.model) && Path::new(&self.model).is_dir();
             let name = if taught { open()?.model().name().into() } else { self.model.clone() };

@@ -131,14 +131,11 @@ impl Run {
 
     fn pipeline(&self, settings: &Settings, teachable: bool) -> fathom::Result<Pipeline> {
         let open = |name: &str, target| {
-            // Teaching can start from nothing, in a new folder.
-            let path = Path::new(name);
-            if teachable
-                && !is_built_in(name)
-                && name != "sim"
-                && path.extension().is_none()
-                && std::fs::create_dir(path).is_ok()
-            {
+            // Teaching can start from nothing. A mistyped `scene` must not become a folder.
+            let is_folder = name.ends_with('/')
+                || (target == Target::Object && !name.to_lowercase().ends_with(".onnx"));
+            let is_new = !(is_built_in(name) || name == "sim" || Path::new(name).exists());
+            if teachable && is_folder && is_new && std::fs::create_dir_all(name).is_ok() {
                 log::info!("made the folder {name} to teach into");
             }
             let classifier = Classifier::open(name, target, &settings.classifier_options(), &Bar)?;

@@ -59,7 +59,7 @@ impl Teach {
         let (path, endless) =
             (Path::new(self.source.name(settings)?), self.source.is_endless(settings));
         let is_images = !endless && !Replay::is_recording(path);
-        if !(is_images && sitting.add_crops(path, settings.calibration)?) {
+        if !(is_images && sitting.add_crops(path, settings.calibration, settings.frame_limit())?) {
             let seconds =
                 self.seconds.or((endless && settings.frames.is_none()).then_some(SECONDS));
             let objects = if self.place { Objects::Ignore } else { Objects::Find };

@@ -79,7 +79,8 @@ impl<'a> Course<'a> {
         self.classes[class].iter().map(|batch| batch.fingerprint.as_deref()).collect()
     }
 
-    pub fn lesson(&self, class: usize, progress: &dyn Progress) -> Result<Lesson<'a>> {
+    /// `None` where the network can use none of the class's examples.
+    pub fn lesson(&self, class: usize, progress: &dyn Progress) -> Result<Option<Lesson<'a>>> {
         let (batches, width) = (&self.classes[class], self.model.metadata().embedding_length());
         let records = batches.par_iter().map(|batch| self.records(batch, progress));
         let records = records.collect::<Result<Vec<_>>>()?;
@@ -100,10 +101,10 @@ impl<'a> Course<'a> {
             }
         }
         if views.is_empty() {
-            let problem = format!("every example of {:?} is blank or has no depth", first.label);
-            return Err(Error::dataset(&self.dataset.path, problem));
+            log::warn!("{:?} is left out: every example is blank or has no depth", first.label);
+            return Ok(None);
         }
-        Ok(Lesson { width, views })
+        Ok(Some(Lesson { width, views }))
     }
 
     /// Clears the cache of examples that are gone.

@@ -15,7 +15,7 @@ const caption = ({ label, confidence }) => (label === null ? "unknown" : `${labe
 async function ask(address, options) {
   const response = await fetch(address, options);
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
+  if (!response.ok) throw new Error(answer.error.split("\n")[0].replace(/:$/, "."));
   return answer;
 }
 
@@ -34,6 +34,7 @@ function place(element, [x0, y0, x1, y1]) {
 
 function choose(what) {
   pick = what;
+  $("picked").classList.remove("lost");
   for (const [id, box] of boxes) box.setAttribute("aria-pressed", id === pick.id);
   $("drawn").hidden = !pick.box;
   if (pick.box) place($("drawn"), pick.box);
@@ -69,12 +70,14 @@ async function show({ width, height, color, depth, result }) {
   for (const [id, box] of boxes) {
     if (!result.objects.some((object) => object.id === id)) boxes.delete(id), box.remove();
   }
+  if ("id" in pick) $("picked").classList.toggle("lost", !boxes.has(pick.id));
   for (const object of result.objects) {
     const box = boxes.get(object.id) ?? newBox(object.id);
     const [x0, y0, , y1] = object.box;
     place(box, object.box);
     const marks = { known: object.label !== null, high: y0 < 0.06 * height, low: y1 > 0.94 * height, right: x0 > 0.75 * width };
     for (const [mark, on] of Object.entries(marks)) box.classList.toggle(mark, on);
+    box.label = object.label;
     box.firstChild.textContent = caption(object);
     box.lastChild.textContent = `${Math.hypot(...object.position_m).toFixed(2)} m`;
   }
@@ -88,7 +91,7 @@ function showHealth(health, problems) {
   $("problem").hidden = !$("problem").textContent;
 }
 
-function classItem({ label, views, previews }, isPlace, version) {
+function classItem({ label, views, previews }, isPlace, version, open) {
   const item = $("class").content.firstElementChild.cloneNode(true);
   const preview = (view) => url("preview", { label, view, place: isPlace, version });
   item.querySelector("img").src = preview(0);
@@ -99,18 +102,19 @@ function classItem({ label, views, previews }, isPlace, version) {
       ...Array.from({ length: previews }, (_, view) => Object.assign(new Image(), { src: preview(view), alt: "" })),
     );
   item.querySelector("button").onclick = () => {
-    if (!confirm(`Delete ${counted(views)} of “${label}”?`)) return;
+    if (!confirm(`Forget ${counted(views)} of “${label}”?`)) return;
     post("forget", { label, place: isPlace }).then(() => say(`Forgot “${label}”.`), (error) => say(error.message, true));
   };
-  return Object.assign(item, { key: `${views} ${label}` });
+  item.querySelector("details").open = open;
+  return item;
 }
 
 async function showClasses(version) {
   classes = await ask(url("classes"));
   for (const kind of ["objects", "places"]) {
     const list = $(kind).querySelector("ul");
-    const kept = new Map(Array.from(list.children, (item) => [item.key, item]));
-    const item = (one) => kept.get(`${one.views} ${one.label}`) ?? classItem(one, kind === "places", version);
+    const open = new Set(Array.from(list.querySelectorAll("[open] .name"), (name) => name.textContent));
+    const item = (one) => classItem(one, kind === "places", version, open.has(one.label));
     list.replaceChildren(...(classes[kind] ?? []).map(item));
     $(kind).hidden = !classes[kind];
   }
@@ -128,9 +132,11 @@ $("teach").onsubmit = async (event) => {
   const lesson = { label: $("label").value, ...($("place").checked ? { place: true } : pick), ...(turning && { seconds: 5 }) };
   [$("controls").disabled, $("teach").ariaBusy] = [true, "true"];
   say(turning ? "Looking for 5 s: show it from all sides…" : "Looking…");
+  const before = boxes.get(lesson.id)?.label;
   try {
     const { label, views } = await post("teach", lesson);
-    say(`Taught “${label}” from ${counted(views)}.`);
+    const rival = before && before !== label ? ` It was named “${before}”: if that was a mistaken lesson, forget it.` : "";
+    say(`Taught “${label}” from ${counted(views)}.${rival}`);
     $("label").value = "";
     choose({});
   } catch (error) {

@@ -83,6 +83,7 @@ impl From<Error> for Refusal {
             Error::Io { .. } | Error::System { .. } => {
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
             }
+            Error::NotInUse { .. } => Self::new(StatusCode::CONFLICT, error),
             _ => Self::bad(error),
         }
     }
@@ -182,8 +183,10 @@ impl Site {
                     (None, None, true) => Pick::Place,
                     _ => return Err(Refusal::bad("give at most one of id, box and place")),
                 };
-                let time =
-                    seconds.map(Duration::try_from_secs_f32).transpose().map_err(Refusal::bad)?;
+                let time = seconds
+                    .map(Duration::try_from_secs_f32)
+                    .transpose()
+                    .map_err(|_| Refusal::bad("seconds must be 0 to 60"))?;
                 self.change(move |teacher| match time {
                     Some(time) => teacher.teach_for(&label, pick, time),
                     None => teacher.teach(&label, pick),
@@ -201,8 +204,10 @@ impl Site {
     /// The health and, unless none comes after the result `after`, the newest result in pictures.
     async fn frame(&self, after: Option<u64>) -> (&'static str, Bytes) {
         let drawn = || lock(&self.drawn).clone();
-        let mut shown =
-            drawn().filter(|(index, at, _)| Some(*index) != after && at.elapsed() < PICTURES_EVERY);
+        let fresh = || {
+            drawn().filter(|(index, at, _)| Some(*index) != after && at.elapsed() < PICTURES_EVERY)
+        };
+        let mut shown = fresh();
         if shown.is_none() {
             if let Some((_, at, _)) = drawn() {
                 tokio::time::sleep_until((at + PICTURES_EVERY).into()).await;
@@ -216,12 +221,9 @@ impl Site {
                 .ok()
                 .and_then(|result| result.ok()?.clone());
             shown = result.map(|result| {
-                let is_fresh = |(index, at, _): &(u64, Instant, _)| {
-                    Some(*index) != after && at.elapsed() < PICTURES_EVERY
-                };
-                let shown = drawn()
-                    .filter(is_fresh)
-                    .unwrap_or_else(|| (result.index, Instant::now(), draw(&result).into()));
+                // Another browser's request may have drawn one meanwhile.
+                let shown =
+                    fresh().unwrap_or_else(|| (result.index, Instant::now(), draw(&result).into()));
                 lock(&self.drawn).insert(shown).clone()
             });
         }
