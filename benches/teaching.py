@@ -140,7 +140,9 @@ def main() -> None:
             times: dict[int, list[float]] = {classes: [] for classes in sizes}
             for classes in sizes * 5:
                 folder = work / str(classes)
-                results = fathom("run", source, "--objects", folder, "--frames", 60 if flags else 600, *flags)
+                results = fathom(
+                    "run", source, "--objects", folder, "--frames", 60 if flags else 600, *flags
+                )
                 times[classes].append(statistics.mean(x["latency_ms"] for x in results))
             print(
                 "a frame", *flags, {n: f"{statistics.median(t):.2f} ms" for n, t in times.items()}

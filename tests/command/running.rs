@@ -151,3 +151,23 @@ fn bench_reports_the_network_within_the_frame() {
     let [network, frame] = ["network_ms", "frame_ms"].map(|key| report[key].as_f64().unwrap());
     assert!(0.0 < network && network <= frame && report["profile_ms"]["preprocessing"].is_number());
 }
+
+#[test]
+fn every_command_has_an_example_in_its_help_and_is_completed_by_bash() {
+    let place = Place::new();
+    let help = place.run("--help").0;
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
+    assert!(commands.contains(&"teach"));
+    for command in commands.iter().filter(|&&command| command != "help") {
+        assert!(
+            place.run(&format!("{command} --help")).0.contains(&format!("\n  fathom {command}")),
+            "{command}"
+        );
+    }
+    let press_tab =
+        "COMP_WORDS=(fathom teach --pl) COMP_CWORD=2; _fathom fathom --pl teach; echo $COMPREPLY";
+    place.write("tab.sh", place.run("completions bash").0 + press_tab);
+    let shell = std::process::Command::new("bash").arg(place.path("tab.sh")).output().unwrap();
+    assert_eq!(shell.stdout, b"--place\n");
+}

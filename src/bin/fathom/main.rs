@@ -2,6 +2,7 @@
 
 mod bench;
 mod checks;
+mod completions;
 mod config;
 mod console;
 mod demo;
@@ -61,6 +62,7 @@ enum Command {
     Doctor(checks::Doctor),
     Soak(checks::Soak),
     Hil(hil::Hil),
+    Completions(completions::Completions),
 }
 
 impl Cli {
@@ -96,6 +98,7 @@ impl Cli {
             Command::Export(command) => command.execute(&settings),
             Command::Inspect(command) => command.execute(&settings),
             Command::Bench(command) => command.execute(&settings),
+            Command::Completions(command) => command.execute(),
         }
     }
 }
