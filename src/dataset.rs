@@ -20,7 +20,7 @@ use crate::frame::{Calibration, Frame, Mask, Subject, Target};
 use crate::source::FrameFiles;
 use crate::{Error, Result};
 pub use protocols::{Protocol, Trial, TrialOptions};
-pub use taught::{Lesson, MAX_TAUGHT_CLASSES, TaughtFolder};
+pub use taught::{Lesson, TaughtFolder};
 
 /// What a sample is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

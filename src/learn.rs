@@ -1,4 +1,16 @@
 //! Making models from data, and measuring them.
+//!
+//! ```
+//! use fathom::dataset::{Dataset, Split};
+//! use fathom::model::Recipe;
+//! use fathom::{Classifier, Model, learn};
+//!
+//! let data = Dataset::open("sim".as_ref())?;
+//! let fitted = learn::fit(&data.split(Split::Train)?, &Recipe::load("object")?, &())?;
+//! let classifier = Classifier::new(Model::new(&fitted.model, &Default::default())?)?;
+//! assert!(learn::evaluate(&classifier, &data.split(Split::Test)?, &())?.accuracy > 0.9);
+//! # Ok::<(), fathom::Error>(())
+//! ```
 
 mod augment;
 mod chart;

@@ -20,6 +20,14 @@
 //!
 //! `Objects::Name(Classifier::objects("my-folder")?)` names the objects as well. Work is spread
 //! over the current `rayon` pool.
+//!
+//! | to | see |
+//! | --- | --- |
+//! | bring your own camera | [`source::Source`], or hand frames to [`Pipeline::recognise`] |
+//! | teach while running | [`Pipeline::watch`] |
+//! | name one picture | [`Classifier`] |
+//! | make and measure a model | [`learn`] |
+//! | show, record or publish results | [`output`] |
 
 mod bilinear;
 pub mod board;

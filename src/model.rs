@@ -16,11 +16,13 @@ mod training;
 
 pub use crate::frame::Target;
 pub use builtin::is_built_in;
-pub use file::{MAX_MODEL_BYTES, ModelFile};
+pub(crate) use file::MAX_MODEL_BYTES;
+pub use file::ModelFile;
 pub(crate) use import::imported_graph;
 pub use input::{DepthEncoding, DepthSpec, InputSpec, Layout};
+pub(crate) use metadata::check_labels;
 pub use metadata::{
-    Branch, FORMAT_VERSION, KnownAnswer, MAX_CLASSES, Metadata, MethodKind, Pooling, check_labels,
+    Branch, FORMAT_VERSION, KnownAnswer, MAX_CLASSES, Metadata, MethodKind, Pooling,
 };
 pub use recipe::{AugmentSpec, BackboneSpec, BranchSpec, ElmForm, HeadSpec, Recipe, Taps};
 pub use sparse::{CodePooling, Cue, LayerSpec, SparseSpec};

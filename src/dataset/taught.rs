@@ -16,7 +16,7 @@ use crate::source::find_frames;
 use crate::{Error, Result};
 
 /// The most classes in a taught folder.
-pub const MAX_TAUGHT_CLASSES: usize = 1000;
+const MAX_TAUGHT_CLASSES: usize = 1000;
 /// The files of a view, after its number.
 const PARTS: [&str; 4] = ["color.png", "depth.png", "mask.png", "intrinsic.json"];
 /// Where a change is made ready. It is hidden, so no reader looks inside.

@@ -25,6 +25,22 @@ pub struct ClassifierOptions {
 }
 
 /// Names scenes or objects. Clones share their model.
+///
+/// ```
+/// use fathom::dataset::Dataset;
+/// use fathom::engine::Spread;
+/// use fathom::frame::Subject;
+/// use fathom::source::sim::{Kind, Sim};
+/// use fathom::{Classifier, Model};
+///
+/// let examples = Dataset::simulated(&[Kind::Mug, Kind::Bottle], 6, 70);
+/// let objects = Classifier::teach(Model::load("object", &Default::default())?, &examples, &())?;
+///
+/// let (frame, truths) = Sim::alone(Kind::Mug, 5).render(0);
+/// let subject = Subject::new(&frame, truths[0].rect, Some(&truths[0].mask))?;
+/// assert_eq!(objects.classify(&subject, Spread::Pool)?.label.as_deref(), Some("mug"));
+/// # Ok::<(), fathom::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Classifier {
     model: Arc<Model>,

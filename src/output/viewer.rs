@@ -27,6 +27,22 @@ const MAX_HEADER_BYTES: usize = 32 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// An address that is held for a [`Viewer`]. Taking it first finds a busy port early.
+///
+/// ```
+/// use fathom::output::ViewerAddress;
+/// use fathom::{Objects, Pipeline, source};
+///
+/// let address = ViewerAddress::bind(([127, 0, 0, 1], 0).into(), None)?;
+/// assert!(address.url().starts_with("http://127.0.0.1:"));
+/// let mut pipeline = Pipeline::new(None, Objects::Find)?;
+/// let teacher = pipeline.watch()?;
+/// let results = pipeline.run(source::open("sim", &Default::default())?);
+/// let viewer = address.serve(results.health(), teacher)?;
+/// for result in results.take(2) {
+///     viewer.publish(&result?);
+/// }
+/// # Ok::<(), fathom::Error>(())
+/// ```
 pub struct ViewerAddress {
     listener: TcpListener,
     address: SocketAddr,
