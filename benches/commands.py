@@ -3,7 +3,8 @@
     python benches/commands.py target/release/fathom WORK_FOLDER [WORD...]
 
 With words, it runs only the rows whose names hold one. The inputs are simulated, from seeds that
-nothing was tuned on, and stay in the work folder. It needs OpenCV.
+nothing was tuned on, and stay in the work folder. It needs OpenCV. Each cell is the time, the
+CPU time in brackets, and the peak memory.
 """
 
 import json
@@ -97,8 +98,8 @@ def measure(line: str, size: int) -> str:
     quiet = subprocess.DEVNULL
     process = subprocess.Popen([FATHOM, *words], stdout=quiet, stderr=quiet)
     _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.monotonic() - start
-    return f"{seconds:.2f} s, {usage.ru_maxrss >> 10} MiB" if status == 0 else "FAILED"
+    seconds, busy = time.monotonic() - start, usage.ru_utime + usage.ru_stime
+    return f"{seconds:.2f} s ({busy:.2f}), {usage.ru_maxrss >> 10} MiB" if status == 0 else "FAILED"
 
 
 def viewer(size: int) -> str:

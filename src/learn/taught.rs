@@ -32,8 +32,8 @@ const SIZE_RATIO: f32 = 1.5;
 const WIDTH_PENALTY: f32 = 40.0;
 const WIDTH_SLACK: f32 = 0.15;
 
-/// How many of the head's choices are tried.
-const CHOICES: usize = 2;
+/// The likeness that the head's first and second choices need, beyond their class's least.
+const MARGINS: [f32; 2] = [0.0, 0.15];
 /// How many of a class's examples are kept to show to people.
 const PREVIEWS: usize = 8;
 
@@ -118,13 +118,13 @@ impl Taught {
             *logit = if fits(class) { *logit - penalty } else { f32::MIN };
         }
         // The head's first choice may be a class that it is unlike, where its second is not.
-        for _ in 0..CHOICES {
+        for margin in MARGINS {
             let Some(index) = best(&logits).filter(|&index| logits[index] > f32::MIN) else {
                 break;
             };
             let class = &self.classes[index];
             let (likeness, least) =
-                (dot(&class.direction, &answer.embedding), class.least_likeness);
+                (dot(&class.direction, &answer.embedding), class.least_likeness + margin);
             log::debug!(
                 "{:?} has a likeness of {likeness:.2}, and needs {least:.2}",
                 self.labels[index]
