@@ -82,6 +82,35 @@ impl Frame {
         Ok(Self { color, depth, calibration, name, optical_frame, ..*self })
     }
 
+    /// A copy that is a whole number of times smaller, so that no side is over `side`. Colour is
+    /// averaged; depth is sampled, since a mean across an edge is no surface's.
+    pub(crate) fn shrunk(&self, side: usize) -> Self {
+        let (width, height) = (self.color.width(), self.color.height());
+        let step = width.max(height).div_ceil(side).min(width).min(height);
+        if step == 1 {
+            return self.clone();
+        }
+        let mean = |x: usize, y: usize| {
+            let mut sums = [0; 3];
+            for row in y * step..(y + 1) * step {
+                for &Rgb { r, g, b } in &self.color.row(row)[x * step..][..step] {
+                    sums = [sums[0] + u32::from(r), sums[1] + u32::from(g), sums[2] + u32::from(b)];
+                }
+            }
+            Rgb::from(sums.map(|sum| (sum / (step * step) as u32) as u8))
+        };
+        let middle = |x: usize, y: usize| self.depth[(x * step + step / 2, y * step + step / 2)];
+        let (width, height, mut calibration) = (width / step, height / step, self.calibration);
+        if let Some(Intrinsics { fx, fy, cx, cy }) = &mut calibration.intrinsics {
+            let step = step as f32;
+            [*fx, *fy] = [*fx, *fy].map(|focal| focal / step);
+            [*cx, *cy] = [*cx, *cy].map(|centre| (centre + 0.5) / step - 0.5);
+        }
+        let (color, depth) =
+            (Image::from_fn(width, height, mean), Image::from_fn(width, height, middle));
+        Self { color, depth, calibration, name: self.name.clone(), ..*self }
+    }
+
     /// The full calibration, or an error saying that `work` needs it and which flags give it.
     pub fn camera(&self, work: &'static str) -> Result<Camera> {
         let flags = match (self.calibration.intrinsics, self.calibration.depth_scale) {
@@ -102,5 +131,19 @@ impl Frame {
     fn uncalibrated(&self, work: &'static str, flags: &'static str) -> Error {
         let frame = self.name.clone().unwrap_or_else(|| "this frame".into());
         Error::Uncalibrated { frame, work, flags }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::source::sim::Sim;
+
+    #[test]
+    fn a_shrunk_frame_is_what_a_coarser_camera_sees() {
+        let sized = |width, height| Sim::new(2).with_resolution(width, height).unwrap().render(0).0;
+        let (shrunk, coarse) = (sized(480, 360).shrunk(200), sized(160, 120));
+        assert_eq!((shrunk.bounds(), shrunk.calibration), (coarse.bounds(), coarse.calibration));
+        let pairs = shrunk.color().pixels().iter().zip(coarse.color().pixels());
+        assert!(pairs.map(|(a, b)| usize::from(a.g.abs_diff(b.g))).sum::<usize>() < 5 * 160 * 120);
     }
 }

@@ -1,5 +1,6 @@
 //! Where frames come from.
 
+mod ahead;
 pub mod camera;
 mod decode;
 mod files;
@@ -30,6 +31,7 @@ pub(crate) use streams::topics::UNITS_TOPIC;
 
 use crate::frame::{Calibration, Frame};
 use crate::{Error, Result};
+use ahead::Ahead;
 use camera::{CameraSettings, RealSense};
 
 /// A stream of frames. Implement it to bring your own camera.
@@ -83,7 +85,10 @@ pub fn open(name: &str, options: &SourceOptions) -> Result<Box<dyn Source>> {
             let seed = if rest.is_empty() { 0 } else { rest.parse().map_err(bad)? };
             Box::new(Simulated { sim: sim::Sim::new(seed), next: 0 })
         }
-        _ if Replay::is_recording(path) => Box::new(Replay::open(path, *calibration)?),
+        _ if Replay::is_recording(path) => {
+            let replay = Replay::open(path, *calibration)?;
+            if *realtime { Box::new(replay) } else { Ahead::over(replay)? }
+        }
         _ => Box::new(Images::open(path, *calibration)?),
     };
     Ok(if *realtime { Box::new(Paced::new(source, stop.clone())?) } else { source })

@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// The most views in one lesson.
 pub const MAX_VIEWS: usize = 200;
+/// A place is stored with at most this many pixels a side.
+const PLACE_SIDE: usize = 1000;
 /// Two boxes that overlap by this much are around the same thing.
 const SAME_BOX: f32 = 0.4;
 /// An object is in front where its box is within this share of the view's width of the middle.
@@ -121,7 +123,7 @@ impl Sitting {
             return Ok(());
         }
         if self.pick == Pick::Place {
-            self.whole.offer(View { frame: frame.clone(), mask: None });
+            self.whole.offer(View { frame: frame.shrunk(PLACE_SIDE), mask: None });
             return Ok(());
         }
         let sighting = match self.followed {

@@ -18,11 +18,7 @@ impl Paced {
     /// Starts playing at once.
     pub fn new(mut source: Box<dyn Source>, stop: Stop) -> Result<Self> {
         let live = Live::start(stop, move |mailbox| {
-            // The reader may be waiting inside the global pool, and could not lend it a thread.
-            let alone = rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build();
-            let _alone = alone.map_err(|error| {
-                crate::Error::system("start a thread")(std::io::Error::other(error))
-            })?;
+            let _alone = super::ahead::alone()?;
             let mut last: Option<(u64, Instant)> = None;
             while let Some(frame) = source.next_frame()? {
                 let due = last.map_or_else(Instant::now, |(stamp_ns, due)| {

@@ -76,7 +76,7 @@ impl Cli {
         let settings = Settings::new(self.shared, device)?;
         let suited = settings.profile.claim_cores()?;
         let threads = settings.threads.map_or(suited, usize::from);
-        // The command runs inside the pool, so `--threads N` is N busy threads and no more.
+        // The command runs inside the pool, so `--threads N` is N threads that recognise.
         rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
         match self.command {
             Command::Demo(command) => command.execute(&settings),

@@ -3,21 +3,15 @@
 use image::ExtendedColorType;
 use image::codecs::jpeg::JpegEncoder;
 
-use crate::frame::{ColorImage, DepthImage, Image, Rgb};
+use crate::frame::{ColorImage, DepthImage, Rgb};
 
 const QUALITY: u8 = 75;
 /// From near to far.
 const RAMP: [[f32; 3]; 5] =
     [[252., 240., 160.], [250., 150., 60.], [200., 60., 110.], [90., 40., 150.], [25., 30., 80.]];
 
-/// The colour image, at most `side` pixels long.
-pub(super) fn color(image: &ColorImage, side: usize) -> Vec<u8> {
-    jpeg(&shrunk(image, side))
-}
-
 /// Depth from light to dark between its own nearest and farthest, and black where it is missing.
-pub(super) fn depth(image: &DepthImage, side: usize) -> Vec<u8> {
-    let image = shrunk(image, side);
+pub(super) fn depth(image: &DepthImage) -> Vec<u8> {
     let mut known: Vec<_> = image.pixels().iter().step_by(7).copied().filter(|&z| z != 0).collect();
     known.sort_unstable();
     let inverse = |z: u16| 1.0 / f32::from(z);
@@ -29,15 +23,10 @@ pub(super) fn depth(image: &DepthImage, side: usize) -> Vec<u8> {
         Rgb::from([0, 1, 2].map(|c| (from[c] + (to[c] - from[c]) * part) as u8))
     };
     let pixel = |x, y| if image[(x, y)] == 0 { Rgb::default() } else { shade(image[(x, y)]) };
-    jpeg(&ColorImage::from_fn(image.width(), image.height(), pixel))
+    color(&ColorImage::from_fn(image.width(), image.height(), pixel))
 }
 
-fn shrunk<P: Copy>(image: &Image<P>, side: usize) -> Image<P> {
-    let step = image.width().max(image.height()).div_ceil(side);
-    Image::from_fn(image.width() / step, image.height() / step, |x, y| image[(x * step, y * step)])
-}
-
-fn jpeg(image: &ColorImage) -> Vec<u8> {
+pub(super) fn color(image: &ColorImage) -> Vec<u8> {
     let (mut jpeg, pixels) = (Vec::new(), bytemuck::cast_slice(image.pixels()));
     JpegEncoder::new_with_quality(&mut jpeg, QUALITY)
         .encode(pixels, image.width() as u32, image.height() as u32, ExtendedColorType::Rgb8)

@@ -259,7 +259,7 @@ impl Site {
         let sample =
             sample().ok_or(Refusal::new(StatusCode::NOT_FOUND, "there is no such view"))?;
         let view = Dataset::new("", Vec::new()).load(&sample)?;
-        Ok(("image/jpeg", pictures::color(view.frame.color(), 200).into()))
+        Ok(("image/jpeg", pictures::color(view.frame.shrunk(200).color()).into()))
     }
 
     /// Runs a change to its end, even if the browser goes away.
@@ -281,8 +281,10 @@ impl Site {
 
 fn draw(result: &Recognition) -> String {
     let (frame, line) = (&result.frame, json_line(result));
-    let [color, depth] = [pictures::color(frame.color(), 960), pictures::depth(frame.depth(), 424)]
-        .map(|jpeg| BASE64_STANDARD.encode(jpeg));
+    let shown = frame.shrunk(960);
+    let [color, depth] =
+        [pictures::color(shown.color()), pictures::depth(shown.shrunk(424).depth())]
+            .map(|jpeg| BASE64_STANDARD.encode(jpeg));
     let Rect { x1: width, y1: height, .. } = frame.bounds();
     format!(
         r#"{{"width":{width},"height":{height},"color":"{color}","depth":"{depth}","result":{line}}}"#
