@@ -17,24 +17,16 @@ pub(crate) struct Kernel {
 impl Kernel {
     /// Of the `rows` vectors in `features`.
     pub fn new(features: &mut FeatureStore, rows: usize, fitted: usize) -> Result<Self> {
-        let (mut first, mut second) = (Vec::new(), Vec::new());
+        let mut buffer = Vec::new();
         let mut mean = Mat::<f32>::zeros(features.width(), 1);
         for tile in features.tiles(0..fitted) {
             let shares = Mat::full(tile.len(), 1, (fitted as f32).recip());
-            let x = features.read(tile, &[], &mut first)?;
+            let x = features.read(tile, &[], &mut buffer)?;
             add_product(mean.as_mut(), x.transpose(), shares.as_ref());
         }
-        let (mean, tiles) = (mean.col_as_slice(0), features.tiles(0..rows));
-        let mut products = Mat::zeros(rows, rows);
-        for (index, a) in tiles.iter().enumerate() {
-            let x = features.read(a.clone(), mean, &mut first)?;
-            for b in &tiles[..=index] {
-                let block = product(x, features.read(b.clone(), mean, &mut second)?.transpose());
-                products.submatrix_mut(a.start, b.start, a.len(), b.len()).copy_from(&block);
-                let mut mirrored = products.submatrix_mut(b.start, a.start, b.len(), a.len());
-                mirrored.copy_from(block.transpose());
-            }
-        }
+        let mut lower = Mat::zeros(rows, rows);
+        features.add_products(lower.as_mut(), 0..rows, mean.col_as_slice(0), &mut buffer, &())?;
+        let products = Mat::from_fn(rows, rows, |i, j| lower[(i.max(j), i.min(j))]);
         Ok(Self { products, fitted })
     }
 

@@ -6,10 +6,10 @@
 
 use std::ops::Range;
 
-use faer::linalg::matmul::triangular::{BlockStructure, matmul};
-use faer::{Accum, Mat, MatRef};
+use faer::{Mat, MatRef};
 
-use super::linalg::{Cholesky, add_product, product, threads_for};
+use super::linalg::{Cholesky, add_product, product};
+use super::store::pieces;
 use super::{FeatureStore, HeldOut, Linear, Row, targets};
 use crate::{Progress, Result};
 
@@ -39,11 +39,9 @@ pub(super) fn in_blocks(
     progress: &dyn Progress,
 ) -> Result<(Linear, HeldOut)> {
     let mut system = System::new(features, rows, classes, penalty)?;
-    let blocks: Vec<_> =
-        (0..rows.len()).step_by(block).map(|i| i..rows.len().min(i + block)).collect();
-    let pairs =
-        |block: &Range<usize>| (1..=system.features.tiles(block.clone()).len()).sum::<usize>();
-    progress.begin("fitting the head", blocks.iter().map(pairs).sum());
+    let blocks = pieces(0..rows.len(), block);
+    let slabs = |block: &Range<usize>| system.features.slabs(block.len()).len();
+    progress.begin("fitting the head", blocks.iter().map(slabs).sum());
     let factor = |block: &Range<usize>| system.factor(block.clone(), progress);
     let factors = blocks.iter().map(factor).collect::<Result<Vec<_>>>()?;
     let precondition = |residual: &Mat<f32>| {
@@ -74,7 +72,7 @@ struct System<'a> {
     variance: f32,
     /// The penalty over each row's weight.
     diagonal: Vec<f32>,
-    buffers: [Vec<f32>; 2],
+    buffer: Vec<f32>,
 }
 
 impl<'a> System<'a> {
@@ -89,9 +87,9 @@ impl<'a> System<'a> {
         let shares =
             Mat::from_fn(rows.len(), 1, |i, _| 1.0 / (classes as f32 * counts[rows[i].class]));
         let (mut centre, mut squares) = (Mat::zeros(features.width(), 1), 0.0);
-        let mut buffers = [Vec::new(), Vec::new()];
+        let mut buffer = Vec::new();
         for tile in features.tiles(0..rows.len()) {
-            let x = features.read(tile.clone(), &[], &mut buffers[0])?;
+            let x = features.read(tile.clone(), &[], &mut buffer)?;
             add_product(centre.as_mut(), x.transpose(), shares.subrows(tile.start, tile.len()));
             squares += x
                 .row_iter()
@@ -103,7 +101,7 @@ impl<'a> System<'a> {
         let samples = rows.iter().filter(|row| row.original).count().max(1) as f32;
         let diagonal =
             shares.col(0).iter().map(|share| penalty * variance / (samples * share)).collect();
-        Ok(Self { features, centre: centre.col_as_slice(0).into(), variance, diagonal, buffers })
+        Ok(Self { features, centre: centre.col_as_slice(0).into(), variance, diagonal, buffer })
     }
 
     /// Factors one diagonal block. The constant added to it stands for the intercept: it changes
@@ -111,34 +109,13 @@ impl<'a> System<'a> {
     fn factor(&mut self, block: Range<usize>, progress: &dyn Progress) -> Result<Cholesky<f32>> {
         let intercept = self.variance * (64.0 / block.len() as f32).min(1.0);
         let mut kernel = Mat::full(block.len(), block.len(), intercept);
-        let (tiles, [first, second]) = (self.features.tiles(block.clone()), &mut self.buffers);
-        for (index, tile) in tiles.iter().enumerate() {
-            let x = self.features.read(tile.clone(), &self.centre, first)?;
-            let mut band = kernel.subrows_mut(tile.start - block.start, tile.len());
-            for earlier in &tiles[..index] {
-                let other = self.features.read(earlier.clone(), &self.centre, second)?;
-                let part = band.as_mut().subcols_mut(earlier.start - block.start, earlier.len());
-                add_product(part, x, other.transpose());
-                progress.step();
-            }
-            let (own, whole) = (
-                band.subcols_mut(tile.start - block.start, tile.len()),
-                BlockStructure::Rectangular,
-            );
-            let threads = threads_for(tile.len().pow(2) * x.ncols());
-            matmul(
-                own,
-                BlockStructure::TriangularLower,
-                Accum::Add,
-                x,
-                whole,
-                x.transpose(),
-                whole,
-                1.0,
-                threads,
-            );
-            progress.step();
-        }
+        self.features.add_products(
+            kernel.as_mut(),
+            block.clone(),
+            &self.centre,
+            &mut self.buffer,
+            progress,
+        )?;
         self.diagonal[block].iter().enumerate().for_each(|(i, penalty)| kernel[(i, i)] += penalty);
         Cholesky::new(kernel)
     }
@@ -147,7 +124,7 @@ impl<'a> System<'a> {
     fn weights(&mut self, dual: MatRef<f32>) -> Result<Mat<f32>> {
         let mut weights = Mat::zeros(self.features.width(), dual.ncols());
         for tile in self.features.tiles(0..dual.nrows()) {
-            let x = self.features.read(tile.clone(), &self.centre, &mut self.buffers[0])?;
+            let x = self.features.read(tile.clone(), &self.centre, &mut self.buffer)?;
             add_product(weights.as_mut(), x.transpose(), dual.subrows(tile.start, tile.len()));
         }
         Ok(weights)
@@ -159,7 +136,7 @@ impl<'a> System<'a> {
         let mut result =
             Mat::from_fn(dual.nrows(), dual.ncols(), |i, j| self.diagonal[i] * dual[(i, j)]);
         for tile in self.features.tiles(0..dual.nrows()) {
-            let x = self.features.read(tile.clone(), &self.centre, &mut self.buffers[0])?;
+            let x = self.features.read(tile.clone(), &self.centre, &mut self.buffer)?;
             add_product(result.subrows_mut(tile.start, tile.len()), x, weights.as_ref());
         }
         Ok(result)

@@ -4,12 +4,14 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use faer::MatRef;
+use faer::linalg::matmul::triangular::{BlockStructure, matmul};
+use faer::{Accum, MatMut, MatRef};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use tempfile::SpooledTempFile;
 
-use crate::{Error, Result, files};
+use super::linalg::threads_for;
+use crate::{Error, Progress, Result, files};
 
 const IN_MEMORY_BYTES: usize = 64 << 20;
 /// A tile of rows holds about this many values.
@@ -46,8 +48,12 @@ impl FeatureStore {
 
     /// `rows` in pieces that are small enough to hold.
     pub fn tiles(&self, rows: Range<usize>) -> Vec<Range<usize>> {
-        let step = (TILE_VALUES / self.width()).clamp(16, 1024);
-        rows.clone().step_by(step).map(|start| start..rows.end.min(start + step)).collect()
+        pieces(rows, (TILE_VALUES / self.width()).clamp(16, 1024))
+    }
+
+    /// The columns in pieces that are small enough to hold for so many `rows`.
+    pub fn slabs(&self, rows: usize) -> Vec<Range<usize>> {
+        pieces(0..self.width(), (TILE_VALUES / rows.max(1)).max(1))
     }
 
     /// Reads `rows` into `buffer`, each less `centre` if that is not empty.
@@ -57,18 +63,55 @@ impl FeatureStore {
         centre: &[f32],
         buffer: &'a mut Vec<f32>,
     ) -> Result<MatRef<'a, f32>> {
-        let width = self.width();
-        buffer.resize(rows.len() * width, 0.0);
+        self.read_part(rows, 0..self.width(), centre, buffer)
+    }
+
+    /// Adds the inner products of `rows`, each less `centre`, to the lower triangle of `sum`. It
+    /// goes by slabs of columns, so that each value is read once.
+    pub fn add_products(
+        &mut self,
+        mut sum: MatMut<f32>,
+        rows: Range<usize>,
+        centre: &[f32],
+        buffer: &mut Vec<f32>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        for slab in self.slabs(rows.len()) {
+            let x = self.read_part(rows.clone(), slab, centre, buffer)?;
+            let (lower, whole) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+            let threads = threads_for(rows.len().pow(2) * x.ncols());
+            matmul(sum.as_mut(), lower, Accum::Add, x, whole, x.transpose(), whole, 1.0, threads);
+            progress.step();
+        }
+        Ok(())
+    }
+
+    fn read_part<'a>(
+        &mut self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        centre: &[f32],
+        buffer: &'a mut Vec<f32>,
+    ) -> Result<MatRef<'a, f32>> {
+        let (width, centre) = (self.width(), centre.get(columns.clone()).unwrap_or_default());
+        buffer.resize(rows.len() * columns.len(), 0.0);
         let mut read = || {
-            self.file.seek(SeekFrom::Start((rows.start * width * size_of::<f16>()) as u64))?;
-            for row in buffer.chunks_exact_mut(width) {
-                self.file.read_exact(bytemuck::cast_slice_mut(&mut self.halves))?;
-                self.halves.convert_to_f32_slice(row);
+            for (index, row) in rows.clone().zip(buffer.chunks_exact_mut(columns.len())) {
+                let (start, halves) =
+                    (index * width + columns.start, &mut self.halves[..row.len()]);
+                self.file.seek(SeekFrom::Start((start * size_of::<f16>()) as u64))?;
+                self.file.read_exact(bytemuck::cast_slice_mut(halves))?;
+                halves.convert_to_f32_slice(row);
                 row.iter_mut().zip(centre).for_each(|(value, centre)| *value -= centre);
             }
             self.file.seek(SeekFrom::End(0))
         };
         read().map_err(Error::io("read features in", &self.folder))?;
-        Ok(MatRef::from_row_major_slice(buffer, rows.len(), width))
+        Ok(MatRef::from_row_major_slice(buffer, rows.len(), columns.len()))
     }
+}
+
+/// `whole` in runs of `step`.
+pub(super) fn pieces(whole: Range<usize>, step: usize) -> Vec<Range<usize>> {
+    whole.clone().step_by(step).map(|start| start..whole.end.min(start + step)).collect()
 }
