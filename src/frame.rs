@@ -108,7 +108,8 @@ impl Frame {
         }
         let (color, depth) =
             (Image::from_fn(width, height, mean), Image::from_fn(width, height, middle));
-        Self { color, depth, calibration, name: self.name.clone(), ..*self }
+        let (name, optical_frame) = (self.name.clone(), self.optical_frame.clone());
+        Self { color, depth, calibration, name, optical_frame, ..*self }
     }
 
     /// The full calibration, or an error saying that `work` needs it and which flags give it.

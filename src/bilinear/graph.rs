@@ -58,6 +58,7 @@ impl TwoStreams {
         let mut taps = Vec::new();
         for (pooling, wanted) in [
             (Pooling::Bilinear, &recipe.branches.bilinear),
+            (Pooling::ColorPairs, &recipe.branches.color_pairs),
             (Pooling::Color, &recipe.branches.color),
             (Pooling::Depth, &recipe.branches.depth),
         ] {
@@ -229,10 +230,11 @@ impl TwoStreams {
 fn add_branch(graph: &mut Graph, index: usize, pooling: Pooling, tap: &str) {
     let [color, depth] = ["color", "depth"].map(|stream| format!("{stream}/{tap}"));
     let pooled = match pooling {
-        Pooling::Bilinear => {
-            let [color, depth] = [color, depth].map(|map| graph.reshape(&map, &[0, 0, -1]));
-            let depth = graph.transpose(&depth, &[0, 2, 1]);
-            graph.op("MatMul", &[&color, &depth])
+        Pooling::Bilinear | Pooling::ColorPairs => {
+            let other = if pooling == Pooling::Bilinear { &depth } else { &color };
+            let [color, other] = [&color, other].map(|map| graph.reshape(map, &[0, 0, -1]));
+            let other = graph.transpose(&other, &[0, 2, 1]);
+            graph.op("MatMul", &[&color, &other])
         }
         Pooling::Color | Pooling::Depth => {
             let map = if pooling == Pooling::Color { color } else { depth };

@@ -122,6 +122,7 @@ fn choices(branches: &[Branch]) -> Vec<(String, Vec<usize>)> {
 fn name(branches: &[&Branch]) -> String {
     let kind = |branch: &&Branch| match branch.pooling {
         Pooling::Bilinear => "bilinear",
+        Pooling::ColorPairs => "colour pairs",
         Pooling::Color => "colour",
         Pooling::Depth => "depth",
     };

@@ -37,6 +37,9 @@ pub enum MethodKind {
 pub enum Pooling {
     /// The outer product of the two streams.
     Bilinear,
+    /// The outer product of the colour stream with itself.
+    #[serde(rename = "color-pairs")]
+    ColorPairs,
     /// The colour stream's mean.
     Color,
     /// The depth stream's mean.

@@ -72,6 +72,8 @@ pub enum Taps {
 pub struct BranchSpec {
     /// Where colour and depth meet in a bilinear branch.
     pub bilinear: Taps,
+    /// Where the colour stream meets itself in one.
+    pub color_pairs: Taps,
     /// Where the colour stream is pooled alone.
     pub color: Taps,
     /// Where the depth stream is pooled alone.
@@ -83,7 +85,13 @@ pub struct BranchSpec {
 impl Default for BranchSpec {
     fn default() -> Self {
         let none = Taps::Named(Vec::new());
-        Self { bilinear: Taps::Last(2), color: none.clone(), depth: none, short: [64, 32] }
+        Self {
+            bilinear: Taps::Last(2),
+            color_pairs: none.clone(),
+            color: none.clone(),
+            depth: none,
+            short: [64, 32],
+        }
     }
 }
 
