@@ -39,8 +39,11 @@ class Run:
         self.url = next(match[0] for match in found if match)
         self.pid = process.pid
         self.results: list[Any] = []
-        lines = map(json.loads, process.stdout)
-        threading.Thread(target=lambda: [self.results.append(x) for x in lines]).start()
+        threading.Thread(target=self.collect, args=[process.stdout]).start()
+
+    def collect(self, lines: Iterator[str]) -> None:
+        for line in lines:
+            self.results.append(json.loads(line))
 
     def ask(self, path: str, body: Any = None) -> Any:
         data = body and json.dumps(body).encode()
