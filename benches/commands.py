@@ -7,6 +7,7 @@ nothing was tuned on, and stay in the work folder. It needs OpenCV. Each cell is
 CPU time in brackets, and the peak memory.
 """
 
+import itertools
 import json
 import os
 import re
@@ -91,7 +92,7 @@ def boxes(source: str) -> list[str]:
 def measure(line: str, size: int) -> str:
     words = line.format(size).split()
     words = [boxes(words[2])[0] if word == "BOX" else word for word in words]
-    for flag, name in zip(words, words[1:], strict=False):
+    for flag, name in itertools.pairwise(words):
         if flag in ["-o", "--record", "--into"]:
             shutil.rmtree(name) if Path(name).is_dir() else Path(name).unlink(missing_ok=True)
     start = time.monotonic()

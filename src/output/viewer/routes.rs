@@ -258,7 +258,9 @@ impl Site {
         };
         let sample =
             sample().ok_or(Refusal::new(StatusCode::NOT_FOUND, "there is no such view"))?;
-        let view = Dataset::new("", Vec::new()).load(&sample)?;
+        // Its label may be in the middle of being forgotten.
+        let view = Dataset::new("", Vec::new()).load(&sample);
+        let view = view.map_err(|error| Refusal::new(StatusCode::NOT_FOUND, error))?;
         Ok(("image/jpeg", pictures::color(view.frame.shrunk(200).color()).into()))
     }
 

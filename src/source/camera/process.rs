@@ -100,8 +100,8 @@ impl Capture {
         match self.child.as_mut().and_then(|child| exit_within(child, 10 * GLANCE)) {
             Some(status) if NO_LIBRARY.contains(&status.code()) => Err(Error::Camera {
                 problem: format!(
-                    "{program} cannot load librealsense; install the version that it was built \
-                     with, or add its folder to LD_LIBRARY_PATH"
+                    "{program} cannot load librealsense; install 2.56 or later, or add \
+                     its folder to LD_LIBRARY_PATH"
                 ),
             }),
             Some(status) => Ok(format!("the capture program ended with {status}")),
