@@ -7,8 +7,8 @@ mod usage;
 
 use std::path::Path;
 
-use nix_sched::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix_sched::unistd::Pid;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Precision;

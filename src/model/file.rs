@@ -40,7 +40,10 @@ impl ModelFile {
         let path = Path::new(name);
         if !path.is_file() {
             let known = BUILT_IN_MODELS.map(|(name, _)| name).join(", ");
-            return Err(Error::model(name, format!("no such file; the built-in ones are {known}")));
+            return Err(Error::model(
+                name,
+                format!("no such file or folder; the built-in ones are {known}"),
+            ));
         }
         Self::from_bytes(name, &files::read(path, MAX_MODEL_BYTES)?)
     }

@@ -105,6 +105,9 @@ fn a_place_needs_no_calibration_and_keeps_out_of_a_folder_of_objects() {
     std::fs::remove_file(place.path("lab/intrinsic.json")).unwrap();
     place.run("teach lab lab --into places --place");
     assert_eq!(place.json("run lab --scene places --objects none")[3]["scene"]["label"], "lab");
+    place.run("teach mug mug --into both");
+    let (_, log) = place.run("run mug --frames 1 --scene places --objects both --embedding object");
+    assert!(!log.contains("warning"), "{log}");
     place.refuses("teach mug mug --into places", 1, &["objects and places"]);
     place.refuses("teach mug lab --into parts", 1, &["--intrinsics"]);
 }

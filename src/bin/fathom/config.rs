@@ -38,7 +38,7 @@ pub struct Shared {
     /// Depth units in a metre: 1000 for millimetres
     #[arg(long, global = true, value_name = "UNITS_PER_METRE")]
     depth_scale: Option<DepthScale>,
-    /// The network's arithmetic: f32 or int8 [default: the fastest that holds its accuracy]
+    /// The network's arithmetic: f32, f16 or int8 [default: the fastest that holds its accuracy]
     #[arg(long, global = true, value_name = "NAME")]
     precision: Option<Precision>,
     /// The model that a folder's classes are fitted on [default: object; scene for places]
@@ -160,10 +160,17 @@ impl Settings {
     /// What was asked for that a scenario's target can do too, as changes to the scenario.
     pub fn for_a_scenario(&self) -> Result<toml::Table, Failure> {
         let Self { threads, precision, device, track, frames, .. } = self;
-        let file = self.board.as_ref().filter(|name| !Board::is_built_in(name));
-        if let Some(file) = file {
-            let problem = format!("name {file} in the scenario's [config], so that it is copied");
-            return Err(fathom::Error::Setting { name: "board", problem }.into());
+        let board = self.board.as_ref().filter(|name| !Board::is_built_in(name));
+        let embedding = self.embedding.as_ref().filter(|name| !is_built_in(name));
+        let not_passed_on = [
+            ("board", board.is_some()),
+            ("embedding", embedding.is_some()),
+            ("intrinsics", self.calibration.intrinsics.is_some()),
+            ("depth_scale", self.calibration.depth_scale.is_some()),
+        ];
+        if let Some((name, _)) = not_passed_on.into_iter().find(|(_, given)| *given) {
+            let problem = "give it in the scenario's [config], from where files are copied".into();
+            return Err(fathom::Error::Setting { name, problem }.into());
         }
         let table = |mut given: serde_json::Value| {
             given

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fathom::geometry::FinderSettings;
-use fathom::model::{Target, is_built_in};
+use fathom::model::{ModelFile, Target, is_built_in};
 use fathom::output::{Recorder, Ros, RosSettings};
 use fathom::{Classifier, Objects, Pipeline, Recognition, files, output};
 
@@ -48,7 +48,7 @@ pub struct Run {
     #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true, default_missing_value = "/fathom")]
     ros: Option<String>,
     /// The frame_id of what is published [default: the source's, or camera_color_optical_frame]
-    #[arg(long, value_name = "ID", requires = "ros")]
+    #[arg(long, value_name = "ID")]
     ros_frame: Option<String>,
     #[command(flatten)]
     pub device: DeviceArg,
@@ -130,7 +130,16 @@ impl Run {
     }
 
     fn pipeline(&self, settings: &Settings, teachable: bool) -> fathom::Result<Pipeline> {
+        let scene = self.scene.as_deref().or(settings.scene.as_deref()).unwrap_or("scene");
+        let objects = self.objects.as_deref().or(settings.objects.as_deref());
+        // Beside a folder of places, the embedding is only for the kind that it was made for.
+        let options = settings.classifier_options();
+        let is_shared = Path::new(scene).is_dir() && objects.is_some_and(|name| name != "none");
+        let embedding = options.embedding.as_deref().filter(|_| is_shared).map(ModelFile::open);
+        let only_for = embedding.transpose()?.map(|file| file.metadata.input.target);
         let open = |name: &str, target| {
+            let mut options = options.clone();
+            options.embedding.take_if(|_| only_for.is_some_and(|own| own != target));
             // Teaching can start from nothing. A mistyped `scene` must not become a folder.
             let is_folder = name.ends_with('/')
                 || (target == Target::Object && !name.to_lowercase().ends_with(".onnx"));
@@ -138,7 +147,7 @@ impl Run {
             if teachable && is_folder && is_new && std::fs::create_dir_all(name).is_ok() {
                 log::info!("made the folder {name} to teach into");
             }
-            let classifier = Classifier::open(name, target, &settings.classifier_options(), &Bar)?;
+            let classifier = Classifier::open(name, target, &options, &Bar)?;
             let made_for = classifier.model().metadata().input.target;
             if made_for != target {
                 log::warn!(
@@ -148,11 +157,11 @@ impl Run {
             fathom::Result::Ok(classifier)
         };
         let (scene, objects) = rayon::join(
-            || match self.scene.as_deref().or(settings.scene.as_deref()).unwrap_or("scene") {
+            || match scene {
                 "none" => Ok(None),
                 name => open(name, Target::Scene).map(Some),
             },
-            || match self.objects.as_deref().or(settings.objects.as_deref()) {
+            || match objects {
                 None => Ok(Objects::Find),
                 Some("none") => Ok(Objects::Ignore),
                 Some(name) => open(name, Target::Object).map(Objects::Name),

@@ -105,6 +105,7 @@ pub(super) fn parity(limits: &Parity, lines: &[Line], reference: &Transcript) ->
             lines.len()
         ));
     }
+    let mut compared = 0;
     let (mut labels, mut position, mut confidence) = (0, Worst::default(), Worst::default());
     for (theirs, ours) in lines.iter().zip(&reference.lines) {
         let frame = ours.frame;
@@ -124,6 +125,7 @@ pub(super) fn parity(limits: &Parity, lines: &[Line], reference: &Transcript) ->
             position.note(off_m(nearest), || format!("{what} in frame {frame}"));
             pairs.push((what, &object.named, &nearest.named));
         }
+        compared += pairs.len();
         for (what, ours, theirs) in pairs {
             if ours.label != theirs.label {
                 let [ours, theirs] = [ours, theirs].map(Named::word);
@@ -136,6 +138,9 @@ pub(super) fn parity(limits: &Parity, lines: &[Line], reference: &Transcript) ->
                 format!("{what} in frame {frame}")
             });
         }
+    }
+    if compared == 0 {
+        return fail("there is no scene and no object to compare".into());
     }
     vec![
         Check::new("the workstation's labels", true, format!("all {labels} are the same")),

@@ -138,7 +138,9 @@ impl Outcome {
     }
 
     fn suite(&self) -> TestSuite {
-        let mut suite = TestSuite::new(format!("{} on {}", self.scenario, self.target));
+        // XML has no way to write these two.
+        let xml = |text: &str| text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+        let mut suite = TestSuite::new(xml(&format!("{} on {}", self.scenario, self.target)));
         let figures = serde_json::json!(self.figures).to_string();
         let emulated = if self.emulated { "true" } else { "false" };
         suite.add_properties([
@@ -146,16 +148,16 @@ impl Outcome {
             ("emulated", emulated),
             ("figures", &figures),
         ]);
-        suite.set_time(Duration::from_secs_f64(self.seconds)).set_system_err(&self.log);
+        suite.set_time(Duration::from_secs_f64(self.seconds)).set_system_err(xml(&self.log));
         for Check { name, status, detail } in &self.checks {
             let mut status = match status {
                 Status::Passed => TestCaseStatus::success(),
                 Status::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
                 Status::Skipped => TestCaseStatus::skipped(),
             };
-            status.set_message(detail);
-            let mut case = TestCase::new(name, status);
-            case.set_classname(&self.scenario).set_system_out(detail);
+            status.set_message(xml(detail));
+            let mut case = TestCase::new(xml(name), status);
+            case.set_classname(xml(&self.scenario)).set_system_out(xml(detail));
             suite.add_test_case(case);
         }
         suite

@@ -63,6 +63,9 @@ fn prepare(line: &str, scenario: &Scenario, workstation: &Path, folder: &Path) -
 /// Links what `name` names beside the scenario into the folder, and gives its name there. A
 /// built-in name, a prepared file and an absolute path, which is the target's own, stay as they are.
 fn bring(key: &str, name: &str, scenario: &Scenario, folder: &Path) -> Result<String> {
+    if let Some(played) = name.strip_prefix("realsense:") {
+        return Ok(format!("realsense:{}", bring(key, played, scenario, folder)?));
+    }
     let is_reserved = ["none", "sim", "realsense", "ros"].contains(&name)
         || crate::model::is_built_in(name)
         || crate::board::Board::is_built_in(name);

@@ -146,7 +146,10 @@ impl Target {
         let unpack = r#"d=$(mktemp -d) || exit; tar -xmof - -C "$d" && printf '\n%s' "$d" || { rm -r "$d"; exit 1; }"#;
         let packed = pack.stdout.take().map_or_else(Stdio::null, Stdio::from);
         let said = finish(self.shell(unpack).stdin(packed));
-        let _ = pack.wait();
+        let packed = pack.wait().is_ok_and(|status| status.success());
+        if said.is_ok() && !packed {
+            return Err("some of the scenario's files cannot be read".into());
+        }
         // A login script may have printed something first.
         let there = said?.lines().last().filter(|line| line.starts_with('/')).map(String::from);
         there.ok_or_else(|| "it did not make a temporary folder".into())
