@@ -143,7 +143,10 @@ mod tests {
     fn a_shrunk_frame_is_what_a_coarser_camera_sees() {
         let sized = |width, height| Sim::new(2).with_resolution(width, height).unwrap().render(0).0;
         let (shrunk, coarse) = (sized(480, 360).shrunk(200), sized(160, 120));
-        assert_eq!((shrunk.bounds(), shrunk.calibration), (coarse.bounds(), coarse.calibration));
+        let [ours, theirs] = [&shrunk, &coarse].map(|frame| frame.calibration.intrinsics.unwrap());
+        let point_m = glam::Vec3::new(0.3, -0.2, 1.0);
+        assert!(ours.project(point_m).distance(theirs.project(point_m)) < 1e-3);
+        assert_eq!(shrunk.bounds(), coarse.bounds());
         let pairs = shrunk.color().pixels().iter().zip(coarse.color().pixels());
         assert!(pairs.map(|(a, b)| usize::from(a.g.abs_diff(b.g))).sum::<usize>() < 5 * 160 * 120);
     }

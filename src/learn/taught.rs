@@ -32,8 +32,6 @@ const SIZE_RATIO: f32 = 1.5;
 const WIDTH_PENALTY: f32 = 40.0;
 const WIDTH_SLACK: f32 = 0.15;
 
-/// The likeness that the head's first and second choices need, beyond their class's least.
-const MARGINS: [f32; 2] = [0.0, 0.15];
 /// How many of a class's examples are kept to show to people.
 const PREVIEWS: usize = 8;
 
@@ -117,27 +115,23 @@ impl Taught {
             let penalty = WIDTH_PENALTY * (excess - WIDTH_SLACK).max(0.0);
             *logit = if fits(class) { *logit - penalty } else { f32::MIN };
         }
-        // The head's first choice may be a class that it is unlike, where its second is not.
-        for margin in MARGINS {
-            let Some(index) = best(&logits).filter(|&index| logits[index] > f32::MIN) else {
-                break;
-            };
-            let class = &self.classes[index];
-            let (likeness, least) =
-                (dot(&class.direction, &answer.embedding), class.least_likeness + margin);
-            log::debug!(
-                "{:?} has a likeness of {likeness:.2}, and needs {least:.2}",
-                self.labels[index]
-            );
-            if likeness >= least {
-                let mut prediction = Prediction::of(&self.labels, &softmax(&logits, 1.0), 0.0);
-                // The head knows only its own classes: at the edge of one, it is as likely to be none.
-                prediction.confidence *= softmax(&[likeness, least], 10.0)[0];
-                return Ok(prediction);
-            }
-            logits[index] = f32::MIN;
+        let Some(index) = best(&logits).filter(|&index| logits[index] > f32::MIN) else {
+            return Ok(Prediction::default());
+        };
+        let class = &self.classes[index];
+        let (likeness, least) = (dot(&class.direction, &answer.embedding), class.least_likeness);
+        log::debug!(
+            "{:?} has a likeness of {likeness:.2}, and needs {least:.2}",
+            self.labels[index]
+        );
+        // The head's second choice is not tried: a printed mug is more like a can than a plain mug.
+        if likeness < least {
+            return Ok(Prediction::default());
         }
-        Ok(Prediction::default())
+        let mut prediction = Prediction::of(&self.labels, &softmax(&logits, 1.0), 0.0);
+        // The head knows only its own classes: at the edge of one, it is as likely to be none.
+        prediction.confidence *= softmax(&[likeness, least], 10.0)[0];
+        Ok(prediction)
     }
 }
 
