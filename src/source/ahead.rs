@@ -17,9 +17,9 @@ impl Ahead {
         }
         let (sender, frames) = sync_channel(1);
         let read = move || {
-            let _alone = alone().map_err(|error| sender.send(Err(error))).ok()?;
+            let _alone = alone().map_err(|error| drop(sender.send(Err(error)))).ok()?;
             let mut frames = std::iter::from_fn(|| source.next_frame().transpose());
-            frames.try_for_each(|frame| sender.send(frame)).ok()
+            frames.try_for_each(|frame| sender.send(frame).ok())
         };
         let thread = std::thread::Builder::new().name("reader".into());
         thread.spawn(read).map_err(Error::system("start a thread"))?;
