@@ -46,7 +46,7 @@ ROWS = {
     "eval --trials": "eval m1.onnx set{} --trials 3",
     "export": "export m{}.onnx -o out.onnx",
     "inspect, model": "inspect m{}.onnx",
-    "update": "update m{0}.onnx --into out{0}.onnx",
+    "update": "update m{0}.onnx --into slot{0}.onnx",
     "bench": "bench scene --frames {}00",
     "soak": "soak --frames {}000",
     "doctor": "doctor",
@@ -95,6 +95,8 @@ def measure(line: str, size: int) -> str:
     for flag, name in itertools.pairwise(words):
         if flag in ["-o", "--record", "--into"]:
             shutil.rmtree(name) if Path(name).is_dir() else Path(name).unlink(missing_ok=True)
+    if words[0] == "update":
+        fathom(f"export object -o {words[-1]}")
     start = time.monotonic()
     quiet = subprocess.DEVNULL
     process = subprocess.Popen([FATHOM, *words], stdout=quiet, stderr=quiet)

@@ -115,6 +115,26 @@ fn any_three_categories_are_named_and_the_other_two_are_unknown() {
 }
 
 #[test]
+fn one_view_of_one_object_names_its_kind_and_few_others() {
+    let Some(place) = with_real_data() else { return };
+    let mut counts = [[0.0; 2]; 2];
+    let boxes = csv::Reader::from_path(place.path("data/tabletop/boxes.csv")).unwrap();
+    for (index, row) in boxes.into_deserialize().enumerate() {
+        let (frame, label, [x0, y0, x1, y1]): (String, String, [usize; 4]) = row.unwrap();
+        place.run(&format!(
+            "teach {label} data/tabletop/{frame}-color.png --into {index} --box {x0},{y0},{x1},{y1}"
+        ));
+        let others = tabletop(&place, &index.to_string()).0.into_iter().enumerate();
+        for (_, (truth, answer)) in others.filter(|(other, _)| *other != index) {
+            let [right, all] = &mut counts[usize::from(truth != label)];
+            (*right, *all) = (*right + f64::from(answer.is_some() == (truth == label)), *all + 1.0);
+        }
+    }
+    println!("of its kind and of others, right of all: {counts:?}");
+    assert!(counts.iter().all(|[right, all]| right / all >= 0.9));
+}
+
+#[test]
 fn the_object_recipe_learns_hand_shapes() {
     let Some(place) = with_real_data() else { return };
     place.run("fit data/hands -o hands.onnx --recipe object --depth-scale 1000");
