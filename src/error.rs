@@ -148,3 +148,8 @@ impl Error {
         Self::Fit { problem: problem.to_string() }
     }
 }
+
+/// What a caught panic said.
+pub(crate) fn panic_text(panic: &(dyn std::any::Any + Send)) -> Option<&str> {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied())
+}

@@ -12,6 +12,7 @@ use tract_onnx::prelude::{TVec, Tensor, TractError, TractResult, TypedModel}; //
 
 use super::EngineError;
 use super::operator::values;
+use crate::error::panic_text;
 
 type Outcome<T> = Result<T, EngineError>;
 type Job = (TVec<Tensor>, Sender<Outcome<Vec<Vec<f32>>>>);
@@ -33,10 +34,8 @@ fn failed(problem: String) -> EngineError {
 
 /// `tract-cuda` panics where it cannot make its context or compile its kernels, and says why.
 fn attempt<T>(work: impl FnOnce() -> TractResult<T>) -> Outcome<T> {
-    let outcome = super::caught(work).map_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        failed(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked").into())
-    })?;
+    let outcome = super::caught(work)
+        .map_err(|panic| failed(panic_text(&*panic).unwrap_or("it panicked").into()))?;
     outcome.map_err(|error| failed(format!("{error:#}")))
 }
 

@@ -42,11 +42,12 @@ impl Teacher {
 
     /// Takes a few views and stores them. Once it returns, labels in view are renewed one a frame.
     pub fn teach(&self, label: &str, pick: Pick) -> Result<Lesson> {
-        self.teach_for(label, pick, GLIMPSE)
+        self.teach_for(label, pick, None)
     }
 
-    /// As [`Self::teach`], looking for `time`, of at most a minute, while the object is turned.
-    pub fn teach_for(&self, label: &str, pick: Pick, time: Duration) -> Result<Lesson> {
+    /// As [`Self::teach`], looking for up to a minute while the object is turned, if `time` is given.
+    pub fn teach_for(&self, label: &str, pick: Pick, time: Option<Duration>) -> Result<Lesson> {
+        let time = time.unwrap_or(GLIMPSE);
         if time > LONGEST_LESSON {
             return Err(Error::setting("seconds", "a lesson lasts at most 60"));
         }

@@ -106,7 +106,8 @@ impl Run {
                 recorder.insert(open).add_result(result);
             }
             if let (Ok(result), Some(viewer)) = (&result, &viewer) {
-                viewer.publish(last.insert(result.clone()));
+                viewer.publish(result);
+                last = Some(result.frame.clone());
             }
             result
         };

@@ -8,7 +8,7 @@ use clap::Args;
 use fathom::output::{Viewer, ViewerAddress};
 use fathom::runtime::{Health, Teacher};
 use fathom::source::Stop;
-use fathom::{Pipeline, Recognition};
+use fathom::{Frame, Pipeline};
 
 use crate::config::Settings;
 
@@ -42,7 +42,7 @@ pub fn serve(address: ViewerAddress, health: Health, teacher: Teacher) -> fathom
 pub fn hold(
     viewer: &Viewer,
     pipeline: &mut Pipeline,
-    last: &Recognition,
+    last: &Frame,
     stop: &Stop,
 ) -> fathom::Result<()> {
     const EVERY: Duration = Duration::from_millis(100);
@@ -50,7 +50,7 @@ pub fn hold(
         return Ok(());
     }
     log::info!("the source has ended; its last frame stays in the viewer until Ctrl-C");
-    let mut frame = (*last.frame).clone();
+    let mut frame = last.clone();
     frame.received = None;
     while stop.sleep_until(Instant::now() + EVERY) {
         frame.stamp_ns = frame.stamp_ns.saturating_add(EVERY.as_nanos() as u64);

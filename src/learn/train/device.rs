@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use burn_tensor::{Device, DeviceKind, DeviceType, Tensor};
 
+use crate::error::panic_text;
 use crate::{Error, Result};
 
 /// Where to train.
@@ -77,10 +78,8 @@ pub(super) fn download<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
 
 /// Runs `work`. burn reports most of a device's failures by panicking.
 pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        Err(failure(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no cause given")))
-    })
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|panic| Err(failure(panic_text(&*panic).unwrap_or("no cause given"))))
 }
 
 const LESS_MEMORY: &str = "lower --batch, or the recipe's input size";

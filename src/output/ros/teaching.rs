@@ -37,10 +37,7 @@ impl Teaching {
     /// Answers one request at a time, until `done` is asked and this thread is unparked.
     pub fn serve(&self, done: &Stop) {
         let teach = |Request { label, pick, time }| {
-            let lesson = match time {
-                Some(time) => self.teacher.teach_for(&label, pick, time),
-                None => self.teacher.teach(&label, pick),
-            };
+            let lesson = self.teacher.teach_for(&label, pick, time);
             lesson.map(|lesson| format!("taught {} views of {}", lesson.views, lesson.label))
         };
         let forget = |Request { label, pick, .. }| {

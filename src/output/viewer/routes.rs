@@ -187,11 +187,7 @@ impl Site {
                     .map(Duration::try_from_secs_f32)
                     .transpose()
                     .map_err(|_| Refusal::bad("seconds must be 0 to 60"))?;
-                self.change(move |teacher| match time {
-                    Some(time) => teacher.teach_for(&label, pick, time),
-                    None => teacher.teach(&label, pick),
-                })
-                .await
+                self.change(move |teacher| teacher.teach_for(&label, pick, time)).await
             }
             (&Method::POST, "/forget") => {
                 let Forget { label, place } = read(&request, body).await?;
