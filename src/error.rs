@@ -31,6 +31,10 @@ pub enum Error {
     )]
     Uncalibrated { frame: String, work: &'static str, flags: &'static str },
 
+    /// A frame's calibration cannot be right.
+    #[error("{frame}: {problem}. If the calibration is right, pass --trust-calibration")]
+    Miscalibrated { frame: String, problem: String },
+
     /// A setting is outside its range.
     #[error("{name}: {problem}")]
     Setting { name: &'static str, problem: String },

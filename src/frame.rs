@@ -2,6 +2,7 @@
 
 mod align;
 mod calibration;
+mod clock;
 mod foreground;
 mod image;
 mod lens;
@@ -10,6 +11,7 @@ mod subject;
 
 pub use align::{Aligner, Rig};
 pub use calibration::{Calibration, Camera, DepthScale, Intrinsics};
+pub(crate) use clock::StreamClock;
 pub(crate) use foreground::median_depth;
 pub use image::{ColorImage, DepthImage, Image, MAX_SIDE, Mask, Rect, Rgb};
 pub use lens::{Distortion, Lens};
@@ -20,7 +22,7 @@ use std::sync::Arc;
 use crate::{Error, Result};
 
 /// A colour image and the depth image aligned to it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Frame {
     color: ColorImage,
     depth: DepthImage,
@@ -30,10 +32,24 @@ pub struct Frame {
     pub name: Option<String>,
     /// ROS's name for the colour camera's optical frame, where the source gives one.
     pub optical_frame: Option<Arc<str>>,
-    /// The capture time in nanoseconds.
+    /// The capture time in nanoseconds. Frames that leave it at 0 are taken to come at 30 Hz.
     pub stamp_ns: u64,
     /// When a live source had it. Latency is counted from here.
     pub received: Option<std::time::Instant>,
+    /// Whether it is a part of a camera's image, so that its centre may be anywhere.
+    pub(crate) is_crop: bool,
+    /// Whether the camera itself stated the depth unit.
+    pub(crate) unit_is_measured: bool,
+}
+
+impl PartialEq for Frame {
+    /// Compares all that can be read of them.
+    fn eq(&self, other: &Self) -> bool {
+        (self.stamp_ns, self.received, self.calibration)
+            == (other.stamp_ns, other.received, other.calibration)
+            && (&self.name, &self.optical_frame) == (&other.name, &other.optical_frame)
+            && (&self.color, &self.depth) == (&other.color, &other.depth)
+    }
 }
 
 impl Frame {
@@ -49,8 +65,17 @@ impl Frame {
             );
             return Err(Error::Frame { problem });
         }
-        let (name, optical_frame) = (None, None);
-        Ok(Self { color, depth, calibration, name, optical_frame, stamp_ns: 0, received: None })
+        Ok(Self {
+            color,
+            depth,
+            calibration,
+            name: None,
+            optical_frame: None,
+            stamp_ns: 0,
+            received: None,
+            is_crop: false,
+            unit_is_measured: false,
+        })
     }
 
     /// The colour image.
@@ -79,7 +104,7 @@ impl Frame {
             intrinsics.cy -= rect.y0 as f32;
         }
         let (name, optical_frame) = (self.name.clone(), self.optical_frame.clone());
-        Ok(Self { color, depth, calibration, name, optical_frame, ..*self })
+        Ok(Self { color, depth, calibration, name, optical_frame, is_crop: true, ..*self })
     }
 
     /// A copy that is a whole number of times smaller, so that no side is over `side`. Colour is
@@ -101,7 +126,7 @@ impl Frame {
         };
         let middle = |x: usize, y: usize| self.depth[(x * step + step / 2, y * step + step / 2)];
         let (width, height, mut calibration) = (width / step, height / step, self.calibration);
-        if let Some(Intrinsics { fx, fy, cx, cy }) = &mut calibration.intrinsics {
+        if let Some(Intrinsics { fx, fy, cx, cy, .. }) = &mut calibration.intrinsics {
             let step = step as f32;
             [*fx, *fy] = [*fx, *fy].map(|focal| focal / step);
             [*cx, *cy] = [*cx, *cy].map(|centre| (centre + 0.5) / step - 0.5);

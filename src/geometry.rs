@@ -10,6 +10,7 @@ mod mask;
 mod outline;
 mod patch;
 mod planes;
+mod rectify;
 mod seam;
 mod select;
 mod support;
@@ -23,6 +24,7 @@ use cluster::{Clusters, Piece};
 use grid::Grid;
 pub(crate) use held::held_object;
 use planes::Planes;
+use rectify::Rectifier;
 use support::{Support, Supports};
 
 /// The most objects reported in one frame. Past it the nearest are kept, and a warning is logged.
@@ -104,6 +106,7 @@ pub struct Finder {
     planes: Planes,
     supports: Supports,
     clusters: Clusters,
+    rectifier: Option<Rectifier>,
     warned_of_excess: bool,
 }
 
@@ -129,12 +132,34 @@ impl Finder {
             planes: Planes::default(),
             supports: Supports::default(),
             clusters: Clusters::default(),
+            rectifier: None,
             warned_of_excess: false,
         })
     }
 
     /// The objects in a depth image, nearest first.
     pub fn find(
+        &mut self,
+        depth: &DepthImage,
+        camera: &Camera,
+    ) -> heapless::Vec<Found, MAX_OBJECTS> {
+        let (lens, bounds) = (camera.intrinsics, depth.bounds());
+        if !Rectifier::is_needed(&lens, bounds) {
+            return self.find_by_pinhole(depth, &Camera { intrinsics: lens.pinhole(), ..*camera });
+        }
+        let kept = self.rectifier.take().filter(|kept| kept.is_for(&lens, bounds));
+        let mut rectifier = kept.unwrap_or_else(|| Rectifier::new(lens, bounds));
+        let camera = Camera { intrinsics: rectifier.pinhole, ..*camera };
+        let found = self.find_by_pinhole(rectifier.rectify(depth), &camera);
+        let rectifier = self.rectifier.insert(rectifier);
+        let in_the_raw_image = |found: Found| {
+            let (rect, mask) = rectifier.distort(found.rect, &found.mask)?;
+            Some(Found { rect, mask, ..found })
+        };
+        found.into_iter().filter_map(in_the_raw_image).collect()
+    }
+
+    fn find_by_pinhole(
         &mut self,
         depth: &DepthImage,
         camera: &Camera,
@@ -159,6 +184,11 @@ impl Finder {
             Some(Found { rect, mask, plane: support.plane, position_m, orientation, size_m })
         };
         objects.iter().filter_map(describe).take(MAX_OBJECTS).collect()
+    }
+
+    /// The nearest and farthest depth of an object's centre.
+    pub(crate) fn range_m(&self) -> (f32, f32) {
+        self.settings.range_m
     }
 
     /// The support planes of the last frame given to [`find`](Self::find), highest first.

@@ -1,5 +1,6 @@
 //! From frames to results.
 
+mod calibration_check;
 mod glance;
 mod health;
 mod matching;

@@ -1,8 +1,11 @@
 //! Where frames come from.
 
 mod ahead;
+mod calibration_file;
 pub mod camera;
+mod camera_info;
 mod decode;
+mod dropped;
 mod files;
 mod images;
 mod live;
@@ -27,7 +30,8 @@ pub use paced::Paced;
 pub(crate) use pairing::{Folders, find_frames};
 pub use raw::{Geometry, RawFrame};
 pub use replay::Replay;
-pub(crate) use streams::topics::UNITS_TOPIC;
+pub use streams::TopicSettings;
+pub(crate) use streams::UNITS_TOPIC;
 
 use crate::frame::{Calibration, Frame};
 use crate::{Error, Result};
@@ -43,6 +47,11 @@ pub trait Source: Send {
     fn vitals(&self) -> Option<Arc<Vitals>> {
         None
     }
+
+    /// How many frames a source with no [`Vitals`] has passed over, as damaged or incomplete.
+    fn dropped(&self) -> u64 {
+        0
+    }
 }
 
 /// How to open a source.
@@ -55,6 +64,8 @@ pub struct SourceOptions {
     pub realtime: bool,
     /// How to run a live camera.
     pub camera: CameraSettings,
+    /// Which topics to read, from ROS or from a recording.
+    pub topics: TopicSettings,
     /// Ends a live source that is waiting for a frame.
     pub stop: Stop,
 }
@@ -67,7 +78,7 @@ pub fn is_live(name: &str) -> bool {
 /// Opens `realsense[:SERIAL]`, `ros[:NAMESPACE]`, `sim[:SEED]`, a recording, a folder of colour and
 /// depth images, or one colour image.
 pub fn open(name: &str, options: &SourceOptions) -> Result<Box<dyn Source>> {
-    let SourceOptions { calibration, realtime, camera, stop } = options;
+    let SourceOptions { calibration, realtime, camera, topics, stop } = options;
     let (path, (scheme, rest)) = (Path::new(name), name.split_once(':').unwrap_or((name, "")));
     let source: Box<dyn Source> = match scheme {
         "realsense" => {
@@ -79,14 +90,16 @@ pub fn open(name: &str, options: &SourceOptions) -> Result<Box<dyn Source>> {
                 "faults need a camera; try the source realsense:sim",
             ));
         }
-        "ros" => return Ok(Box::new(ros::Subscriber::open(rest, *calibration, stop.clone())?)),
+        "ros" => {
+            return Ok(Box::new(ros::Subscriber::open(rest, topics, *calibration, stop.clone())?));
+        }
         "sim" => {
             let bad = |_| Error::setting("source", format!("the seed in {name} is not a number"));
             let seed = if rest.is_empty() { 0 } else { rest.parse().map_err(bad)? };
             Box::new(Simulated { sim: sim::Sim::new(seed), next: 0 })
         }
         _ if Replay::is_recording(path) => {
-            let replay = Replay::open(path, *calibration)?;
+            let replay = Replay::with_topics(path, *calibration, topics)?;
             if *realtime { Box::new(replay) } else { Ahead::over(replay)? }
         }
         _ => Box::new(Images::open(path, *calibration)?),

@@ -5,16 +5,14 @@ pub(crate) mod dds;
 mod definitions;
 mod mcap;
 pub(crate) mod messages;
+mod recording;
 pub(crate) mod ros1;
 mod sqlite;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use self::mcap::McapWriter;
-use crate::{Error, Result};
+pub(crate) use self::mcap::{McapWriter, Times};
+pub(crate) use recording::{Recording, is_recording, open};
 
 /// The largest message, and the largest chunk of them.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
@@ -51,34 +49,27 @@ pub(crate) struct Packet {
     pub bytes: Vec<u8>,
 }
 
+impl Packet {
+    /// The stamp of a message that starts with a header.
+    pub fn stamp_ns(&self) -> Result<u64, Problem> {
+        let header: messages::Header = match self.topic.ros1 {
+            true => ros1::Fields(&self.bytes).header()?,
+            false => messages::from_cdr(&self.bytes)?,
+        };
+        Ok(header.stamp.nanoseconds())
+    }
+}
+
 /// A recording's messages, in the order of writing. No index is needed, so a cut file reads up to
 /// the cut, and then gives an error.
 pub(crate) trait Container: Send {
     /// The next message whose topic is `wanted`, or `None` at a proper end.
     fn next(&mut self, wanted: &dyn Fn(&Topic) -> bool) -> Result<Option<Packet>, Problem>;
-}
 
-/// Whether a file is named as a recording.
-pub(crate) fn is_recording(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|own| ["bag", "db3", "mcap"].iter().any(|e| own.eq_ignore_ascii_case(e)))
-}
-
-/// Opens a ROS 1 bag, an MCAP file or a rosbag2 SQLite file.
-pub(crate) fn open(path: &Path) -> Result<Box<dyn Container>> {
-    let open = || File::open(path).map_err(Error::io("read", path));
-    let mut start = Vec::new();
-    open()?.take(16).read_to_end(&mut start).map_err(Error::io("read", path))?;
-    if start.starts_with(bag::MAGIC) {
-        Ok(Box::new(bag::Bag::new(open()?)))
-    } else if start.starts_with(::mcap::MAGIC) {
-        Ok(Box::new(mcap::McapReader::new(open()?)))
-    } else if start.starts_with(b"SQLite format 3") {
-        let unreadable =
-            |problem| Error::input(path, format!("not a whole ROS 2 recording: {problem}"));
-        Ok(Box::new(sqlite::Database::open(path).map_err(unreadable)?))
-    } else {
-        Err(Error::input(path, "not a ROS 1 bag, an MCAP file or a ROS 2 .db3 file"))
+    /// Goes back to the first message if that is cheaper than opening the file again, and says
+    /// whether it did.
+    fn rewind(&mut self) -> bool {
+        false
     }
 }
 
@@ -87,6 +78,6 @@ fn name(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_NAME_BYTES)]).into()
 }
 
-fn problem(error: impl std::fmt::Display) -> Problem {
+pub(crate) fn problem(error: impl std::fmt::Display) -> Problem {
     error.to_string()
 }

@@ -30,7 +30,7 @@ pub struct Rig {
 impl Rig {
     /// The calibration of its frames once they are aligned.
     pub fn calibration(&self) -> Calibration {
-        Calibration { intrinsics: Some(self.color.intrinsics), depth_scale: Some(self.depth_scale) }
+        Calibration { intrinsics: Some(self.color.whole()), depth_scale: Some(self.depth_scale) }
     }
 }
 
@@ -55,7 +55,8 @@ impl Aligner {
         DepthScale::new(rig.depth_scale.units_per_metre())?;
         let Rig { depth, color, depth_to_color, .. } = rig;
         let ray = |x: usize, y: usize| {
-            let seen = depth.intrinsics.deproject(Vec2::new(x as f32, y as f32) - 0.5, 1.0);
+            let seen =
+                depth.intrinsics.pinhole().deproject(Vec2::new(x as f32, y as f32) - 0.5, 1.0);
             depth.distortion.remove(seen.truncate())
         };
         let size = Vec2::new(color.width as f32, color.height as f32);
@@ -64,7 +65,7 @@ impl Aligner {
             let [near, far] = [NEAREST_M, 1e3].map(|z| {
                 let point = depth_to_color.transform_point3(ray(x, y).extend(1.0) * z);
                 let bent = color.distortion.apply(point.x / point.z, point.y / point.z);
-                color.intrinsics.project(Vec2::from(bent).extend(1.0))
+                color.intrinsics.pinhole().project(Vec2::from(bent).extend(1.0))
             });
             near.max(far).cmpge(Vec2::ZERO).all() && near.min(far).cmple(size).all()
         };

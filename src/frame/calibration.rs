@@ -1,13 +1,14 @@
-//! The pinhole model and the depth unit.
+//! The camera model and the depth unit.
 
 use std::str::FromStr;
 
 use glam::{Vec2, Vec3};
 use serde::{Deserialize, Serialize};
 
+use super::{Distortion, Rect};
 use crate::{Error, Result};
 
-/// A pinhole camera, in pixels. Pixel centres are at whole coordinates.
+/// A pinhole camera, in pixels, behind a lens that may distort. Pixel centres are at whole coordinates.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Intrinsics {
@@ -19,29 +20,51 @@ pub struct Intrinsics {
     pub cx: f32,
     /// Row of the principal point.
     pub cy: f32,
+    /// The lens's departure from the pinhole.
+    #[serde(default, skip_serializing_if = "Distortion::is_none")]
+    pub distortion: Distortion,
 }
 
 impl Intrinsics {
     /// Checks that all four are finite and the focal lengths at least a pixel.
     pub fn new(fx: f32, fy: f32, cx: f32, cy: f32) -> Result<Self> {
         if [fx, fy, cx, cy].iter().all(|v| v.is_finite()) && fx >= 1.0 && fy >= 1.0 {
-            return Ok(Self { fx, fy, cx, cy });
+            return Ok(Self { fx, fy, cx, cy, distortion: Distortion::None });
         }
         let problem = format!("{fx},{fy},{cx},{cy} must be finite, with focal lengths in pixels");
         Err(Error::setting("intrinsics", problem))
     }
 
+    /// The same pinhole behind another lens.
+    pub fn with_distortion(self, distortion: Distortion) -> Self {
+        Self { distortion, ..self }
+    }
+
+    /// The same with no distortion.
+    pub fn pinhole(self) -> Self {
+        self.with_distortion(Distortion::None)
+    }
+
+    /// The same camera, once its image has been scaled from one size to another.
+    pub(crate) fn resized(self, from: Rect, to: Rect) -> Self {
+        let (across, down) = (to.x1 as f32 / from.x1 as f32, to.y1 as f32 / from.y1 as f32);
+        let (cx, cy) = ((self.cx + 0.5) * across - 0.5, (self.cy + 0.5) * down - 0.5);
+        Self { fx: self.fx * across, fy: self.fy * down, cx, cy, ..self }
+    }
+
     /// The point in the optical frame (x right, y down, z forward) seen at a pixel at depth `z_m`.
     #[inline]
     pub fn deproject(&self, pixel: Vec2, z_m: f32) -> Vec3 {
-        Vec3::new((pixel.x - self.cx) / self.fx, (pixel.y - self.cy) / self.fy, 1.0) * z_m
+        let seen = Vec2::new((pixel.x - self.cx) / self.fx, (pixel.y - self.cy) / self.fy);
+        (if self.distortion.is_none() { seen } else { self.distortion.remove(seen) }).extend(1.0)
+            * z_m
     }
 
     /// The pixel at which a point in front of the camera is seen.
     #[inline]
     pub fn project(&self, point_m: Vec3) -> Vec2 {
-        let Vec3 { x, y, z } = point_m;
-        Vec2::new(x / z * self.fx + self.cx, y / z * self.fy + self.cy)
+        let (x, y) = self.distortion.apply(point_m.x / point_m.z, point_m.y / point_m.z);
+        Vec2::new(x * self.fx + self.cx, y * self.fy + self.cy)
     }
 }
 

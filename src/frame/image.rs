@@ -115,6 +115,36 @@ impl<P: Copy> Image<P> {
 }
 
 impl DepthImage {
+    /// The same view at another size. Depth is interpolated within a surface, never across an edge.
+    pub(crate) fn resized(&self, to: Rect) -> Self {
+        /// Neighbours that differ by more than one part in this are on two surfaces.
+        const SURFACE: u16 = 25;
+        let taps = |from: usize, to: usize| {
+            let tap = |at: usize| {
+                let place = ((at as f32 + 0.5) * from as f32 / to as f32 - 0.5).max(0.0);
+                (place as usize, (place as usize + 1).min(from - 1), place.fract())
+            };
+            Vec::from_iter((0..to).map(tap))
+        };
+        let blend = |a: u16, b: u16, share: f32| match a.abs_diff(b) <= a.min(b) / SURFACE {
+            true => (f32::from(a) + share * (f32::from(b) - f32::from(a)) + 0.5) as u16,
+            false if share < 0.5 => a,
+            false => b,
+        };
+        let (columns, rows) = (taps(self.width, to.width()), taps(self.height, to.height()));
+        let wide = Self::from_fn(columns.len(), self.height, |x, y| {
+            let (left, right, share) = columns[x];
+            blend(self[(left, y)], self[(right, y)], share)
+        });
+        let mut pixels = Vec::with_capacity(to.area());
+        for &(above, below, share) in &rows {
+            pixels.extend(
+                wide.row(above).iter().zip(wide.row(below)).map(|(&a, &b)| blend(a, b, share)),
+            );
+        }
+        Self { width: wide.width, height: rows.len(), pixels }
+    }
+
     /// Marks as missing the greatest value, which cameras and data sets use for "too far".
     pub(crate) fn clear_saturated(&mut self) {
         self.pixels.iter_mut().for_each(|z| *z = if *z == u16::MAX { 0 } else { *z });
@@ -195,6 +225,14 @@ impl Rect {
             x1: self.x1.saturating_add(margin).min(bounds.x1),
             y1: self.y1.saturating_add(margin).min(bounds.y1),
         }
+    }
+
+    /// Whether both have one aspect ratio, to a two-hundredth. ScanNet's colour and depth pass. A
+    /// RealSense's unaligned 848x480 and 1280x720 do not.
+    pub(crate) fn has_shape_of(self, other: Self) -> bool {
+        let [a, b] =
+            [(self, other), (other, self)].map(|(a, b)| a.width() as f64 * b.height() as f64);
+        (a - b).abs() <= a / 200.0
     }
 
     /// Whether it reaches the edge of `bounds`, so that what is in it may go on outside.

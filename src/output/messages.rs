@@ -58,12 +58,14 @@ pub(super) fn camera_info(frame: &Frame) -> CameraInfo {
         .intrinsics
         .map(|pinhole| [pinhole.fx, pinhole.fy, pinhole.cx, pinhole.cy, 1.0]);
     let [fx, fy, cx, cy, one] = known.unwrap_or_default().map(f64::from);
+    let distortion = frame.calibration.intrinsics.map(|lens| lens.distortion).unwrap_or_default();
+    let (model, coefficients) = distortion.parts();
     CameraInfo {
         header: header(frame),
         height: frame.bounds().height() as u32,
         width: frame.bounds().width() as u32,
-        distortion_model: "plumb_bob".into(),
-        d: vec![0.0; 5],
+        distortion_model: model.into(),
+        d: coefficients.iter().copied().map(f64::from).collect(),
         k: [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, one],
         r: [one, 0.0, 0.0, 0.0, one, 0.0, 0.0, 0.0, one],
         p: [fx, 0.0, cx, 0.0, 0.0, fy, cy, 0.0, 0.0, 0.0, one, 0.0],

@@ -8,11 +8,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::messages;
-use crate::frame::{DepthScale, Frame};
+use crate::frame::{DepthScale, Frame, StreamClock};
 use crate::runtime::Recognition;
 use crate::source::UNITS_TOPIC;
 use crate::wire::messages::Float32;
-use crate::wire::{McapWriter, Problem};
+use crate::wire::{McapWriter, Problem, Times};
 use crate::{Error, Result};
 
 /// With the next, this bounds what a kill can lose to under a second at 30 Hz.
@@ -121,13 +121,14 @@ impl Recorder {
 fn write(file: File, entries: &Receiver<Entry>) -> Result<u64, Problem> {
     let (mut out, mut frames) = (McapWriter::new(file)?, 0);
     let (mut flush_at, mut depth_scale) = (None::<Instant>, DepthScale::MILLIMETRES);
+    let mut clock = StreamClock::default();
     loop {
         match entries.recv_timeout(
             flush_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now())),
         ) {
             Ok(entry) => {
                 flush_at.get_or_insert(Instant::now() + FLUSH_EVERY);
-                write_entry(&mut out, &entry, &mut depth_scale)?;
+                write_entry(&mut out, &entry, &mut clock, &mut depth_scale)?;
                 frames += 1;
             }
             Err(RecvTimeoutError::Timeout) => {}
@@ -143,13 +144,17 @@ fn write(file: File, entries: &Receiver<Entry>) -> Result<u64, Problem> {
 fn write_entry(
     out: &mut McapWriter,
     entry: &Entry,
+    clock: &mut StreamClock,
     depth_scale: &mut DepthScale,
 ) -> Result<(), Problem> {
     let (frame, result) = match entry {
         Entry::Frame(frame) => (frame, None),
         Entry::Result(result) => (&result.frame, Some(result)),
     };
-    let (time, info) = (frame.stamp_ns, messages::camera_info(frame));
+    // Readers sort by the logged time, so it rises even where stamps do not.
+    clock.advance(frame.stamp_ns);
+    let time = Times { logged_ns: clock.now_ns(), stamp_ns: frame.stamp_ns };
+    let info = messages::camera_info(frame);
     if let Some(scale) = frame.calibration.depth_scale.filter(|scale| scale != depth_scale) {
         *depth_scale = scale;
         out.write(UNITS_TOPIC, time, &Float32 { data: scale.units_per_metre() })?;

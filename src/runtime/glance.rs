@@ -18,7 +18,6 @@ const LONGEST_GAP: Duration = Duration::from_secs(1);
 pub(super) struct Glance {
     cells: [u8; COLUMNS * ROWS],
     bounds: Rect,
-    stamp_ns: u64,
     /// Whether the frame is so faint that no answer about another may stand for it.
     pub faint: bool,
 }
@@ -42,15 +41,14 @@ impl Glance {
         let contrast = cells.iter().max().unwrap_or(&0) - cells.iter().min().unwrap_or(&0);
         let faint = contrast < FAINT_LEVELS
             || (measured as f32) < FAINT_DEPTH_SHARE * (cells.len() * SAMPLES * SAMPLES) as f32;
-        Self { cells, bounds, stamp_ns: frame.stamp_ns, faint }
+        Self { cells, bounds, faint }
     }
 
-    /// Whether this frame carries straight on from `last`.
-    pub fn follows(&self, last: &Self) -> bool {
-        let gap = self.stamp_ns.checked_sub(last.stamp_ns).map(Duration::from_nanos);
+    /// Whether this frame carries straight on from `last`, which was `gap` earlier.
+    pub fn follows(&self, last: &Self, gap: Option<Duration>) -> bool {
         let change: u32 =
             self.cells.iter().zip(last.cells).map(|(a, b)| u32::from(a.abs_diff(b))).sum();
-        gap.is_some_and(|gap| !gap.is_zero() && gap <= LONGEST_GAP)
+        gap.is_some_and(|gap| gap <= LONGEST_GAP)
             && self.bounds == last.bounds
             && change <= CUT_LEVELS * self.cells.len() as u32
             && !(self.faint || last.faint)

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
+use super::calibration_check::CalibrationCheck;
 use super::glance::Glance;
 use super::matching::{Few, Look};
 use super::opinion::Opinion;
@@ -12,7 +13,7 @@ use super::tracker::{Track, Tracker};
 use super::{Health, Object, Recognition, Scene, Teacher};
 use crate::Result;
 use crate::engine::Spread;
-use crate::frame::{Frame, Subject, Target};
+use crate::frame::{Frame, StreamClock, Subject, Target};
 use crate::geometry::{Finder, FinderSettings, Found};
 use crate::learn::Classifier;
 use crate::source::Source;
@@ -45,6 +46,8 @@ pub struct Pipeline {
     scene: Option<Classifier>,
     objects: Objects,
     finder: Finder,
+    /// `None` where calibration is trusted.
+    check: Option<CalibrationCheck>,
     tracking: bool,
     memory: Memory,
     next_index: u64,
@@ -54,6 +57,7 @@ pub struct Pipeline {
 /// What is carried from one frame to the next.
 #[derive(Default)]
 struct Memory {
+    clock: StreamClock,
     glance: Option<Glance>,
     scene: Opinion,
     tracker: Tracker,
@@ -63,6 +67,8 @@ struct Memory {
 struct Moment {
     frame: Arc<Frame>,
     index: u64,
+    /// Its stamp, or what stands in for one that does not rise.
+    time_ns: u64,
     /// Whether it carries straight on from the last.
     continuous: bool,
     /// Whether it may be dead.
@@ -77,6 +83,7 @@ impl Pipeline {
             scene,
             objects,
             finder,
+            check: Some(CalibrationCheck::default()),
             tracking: true,
             memory: Memory::default(),
             next_index: 0,
@@ -92,6 +99,11 @@ impl Pipeline {
     /// With `false`, each frame is answered alone, in full.
     pub fn with_tracking(self, tracking: bool) -> Self {
         Self { tracking, ..self }
+    }
+
+    /// With `false`, calibration that looks plainly wrong is used all the same.
+    pub fn with_calibration_check(self, checked: bool) -> Self {
+        Self { check: checked.then(CalibrationCheck::default), ..self }
     }
 
     /// From now on, follows changes to the folders and model files that the classifiers were
@@ -132,19 +144,20 @@ impl Pipeline {
         let frame: Arc<Frame> = frame.into();
         let start = frame.received.unwrap_or_else(Instant::now);
         self.take_changes();
-        let Self { scene, objects, finder, memory, .. } = self;
+        let Self { scene, objects, finder, check, memory, .. } = self;
         if !self.tracking {
             *memory = Memory::default();
         }
-        let glance = Glance::at(&frame);
-        let continuous = memory.glance.as_ref().is_some_and(|last| glance.follows(last));
-        let now = Moment { frame, index: self.next_index, continuous, faint: glance.faint };
+        let (glance, gap) = (Glance::at(&frame), memory.clock.advance(frame.stamp_ns));
+        let continuous = memory.glance.as_ref().is_some_and(|last| glance.follows(last, gap));
+        let (index, time_ns) = (self.next_index, memory.clock.now_ns());
+        let now = Moment { frame, index, time_ns, continuous, faint: glance.faint };
         memory.glance = None;
 
         let Memory { scene: opinion, tracker, .. } = memory;
         let mut name_scene =
             || scene.as_ref().map(|scene| name_scene(scene, opinion, &now)).transpose();
-        let mut follow_objects = || follow_objects(objects, finder, tracker, &now);
+        let mut follow_objects = || follow_objects(objects, finder, check, tracker, &now);
         let (scene, objects) = if continuous {
             (name_scene(), follow_objects())
         } else {
@@ -161,7 +174,7 @@ impl Pipeline {
 }
 
 fn name_scene(classifier: &Classifier, opinion: &mut Opinion, now: &Moment) -> Result<Scene> {
-    let stamp_ns = now.frame.stamp_ns;
+    let stamp_ns = now.time_ns;
     if !now.continuous {
         *opinion = Opinion::default();
         opinion.add(classifier.classify(&now.frame.as_ref().into(), Spread::Pool)?, stamp_ns);
@@ -180,15 +193,17 @@ fn name_scene(classifier: &Classifier, opinion: &mut Opinion, now: &Moment) -> R
 fn follow_objects(
     objects: &Objects,
     finder: &mut Finder,
+    check: &mut Option<CalibrationCheck>,
     tracker: &mut Tracker,
     now: &Moment,
 ) -> Result<Few<Object>> {
     if let Objects::Ignore = objects {
         return Ok(Few::new());
     }
-    let (frame, stamp_ns) = (&now.frame, now.frame.stamp_ns);
-    let found = finder
-        .find(frame.depth(), &frame.camera("finding objects (which --objects none leaves out)")?);
+    let (frame, stamp_ns) = (&now.frame, now.time_ns);
+    let camera = frame.camera("finding objects (which --objects none leaves out)")?;
+    let found = finder.find(frame.depth(), &camera);
+    check.iter_mut().try_for_each(|check| check.check(frame, camera, finder, found.len()))?;
     let looks: Few<_> = found.iter().map(|found| Look::of(found, frame)).collect();
     let tracks = tracker.update(&looks, stamp_ns, now.continuous);
     if let Objects::Name(classifier) = objects {
@@ -208,7 +223,7 @@ fn name_objects(
     tracks: &mut [Track],
     now: &Moment,
 ) -> Result<()> {
-    let stamp_ns = now.frame.stamp_ns;
+    let stamp_ns = now.time_ns;
     let classify = |classifier: &Classifier, frame: &Frame, found: &Found, spread| {
         classifier.classify(&Subject::new(frame, found.rect, Some(&found.mask))?, spread)
     };

@@ -7,7 +7,11 @@ use crate::frame::Frame;
 use crate::{Error, Result};
 
 /// The same frames as its source gives, in the same order, read on a thread of its own.
-pub(super) struct Ahead(Receiver<Result<Frame>>);
+pub(super) struct Ahead {
+    /// Each answer, and how many frames had been dropped by then.
+    answers: Receiver<(Result<Option<Frame>>, u64)>,
+    dropped: u64,
+}
 
 impl Ahead {
     /// `source` as it is, where there is only one thread to use.
@@ -15,21 +19,30 @@ impl Ahead {
         if rayon::current_num_threads() == 1 {
             return Ok(Box::new(source));
         }
-        let (sender, frames) = sync_channel(1);
+        let (sender, answers) = sync_channel(1);
         let read = move || {
-            let _alone = alone().map_err(|error| drop(sender.send(Err(error)))).ok()?;
-            let mut frames = std::iter::from_fn(|| source.next_frame().transpose());
-            frames.try_for_each(|frame| sender.send(frame).ok())
+            let _alone = alone().map_err(|error| drop(sender.send((Err(error), 0)))).ok()?;
+            loop {
+                let answer = source.next_frame();
+                let ended = matches!(answer, Ok(None));
+                sender.send((answer, source.dropped())).ok().filter(|()| !ended)?;
+            }
         };
         let thread = std::thread::Builder::new().name("reader".into());
-        thread.spawn(read).map_err(Error::system("start a thread"))?;
-        Ok(Box::new(Self(frames)))
+        thread.spawn::<_, Option<()>>(read).map_err(Error::system("start a thread"))?;
+        Ok(Box::new(Self { answers, dropped: 0 }))
     }
 }
 
 impl Source for Ahead {
     fn next_frame(&mut self) -> Result<Option<Frame>> {
-        self.0.recv().ok().transpose()
+        let Ok((answer, dropped)) = self.answers.recv() else { return Ok(None) };
+        self.dropped = dropped;
+        answer
+    }
+
+    fn dropped(&self) -> u64 {
+        self.dropped
     }
 }
 

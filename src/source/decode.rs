@@ -2,15 +2,17 @@
 
 mod arrays;
 mod depth;
+mod orientation;
 
 use std::io::Cursor;
 use std::path::Path;
 
-use image::{DynamicImage, ImageError, ImageReader, Limits};
+use image::{ColorType, DynamicImage, ImageDecoder, ImageError, ImageReader, Limits};
 
 use crate::frame::{ColorImage, Image, MAX_SIDE, Mask};
 use crate::{Error, Result, files};
 pub(super) use depth::StoredDepth;
+pub(super) use orientation::over_depth;
 
 /// The largest image file.
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
@@ -29,11 +31,21 @@ pub(super) fn color(path: &Path, bytes: &[u8]) -> Result<ColorImage> {
     if levels.iter().all(|&level| level < 256) {
         levels.iter_mut().for_each(|level| *level *= 257);
     }
+    rgb(path, image)
+}
+
+fn rgb(path: &Path, image: DynamicImage) -> Result<ColorImage> {
     let image = image.into_rgb8();
     let (width, height) = (image.width() as usize, image.height() as usize);
     let mut bytes = image.into_raw();
     bytes.shrink_to_fit();
     sized(path, (width, height), bytemuck::cast_vec(bytes))
+}
+
+/// What an image file's pixels are, by its header.
+pub(super) fn color_type(bytes: &[u8]) -> Option<ColorType> {
+    let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format().ok()?;
+    Some(reader.into_decoder().ok()?.color_type())
 }
 
 pub(super) fn mask(path: &Path, bytes: &[u8]) -> Result<Mask> {

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use serde::Deserialize;
-
+use super::calibration_file::{self, Stated};
 use super::decode::{self, StoredDepth};
 use super::{snapshot, tum};
 use crate::files::{folder_of, read_text};
 use crate::frame::{Calibration, DepthScale, Frame, Intrinsics, Mask, Rect};
 use crate::{Error, Result};
 
-static WARNED: Once = Once::new();
+static WARNED_OF_BITS: Once = Once::new();
+static WARNED_OF_SIZE: Once = Once::new();
 
 /// The files of one frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,8 @@ pub struct FrameFiles {
     pub depth: PathBuf,
     /// An object's mask: any pixel but black is the object's.
     pub mask: Option<PathBuf>,
-    /// The camera, in Open3D's JSON with an optional `depth_scale`.
+    /// The camera: Open3D's JSON with an optional `depth_scale`, BOP's `scene_camera.json` or
+    /// ROS's YAML.
     pub intrinsic: Option<PathBuf>,
 }
 
@@ -30,26 +31,34 @@ impl FrameFiles {
     /// Reads the frame. What `calibration` gives takes the place of what the files say.
     pub fn read(&self, mut calibration: Calibration) -> Result<Frame> {
         let (color, depth) = rayon::join(
-            || decode::color(&self.color, &decode::read(&self.color)?),
+            || {
+                let bytes = decode::read(&self.color)?;
+                Ok((decode::color(&self.color, &bytes)?, bytes))
+            },
             || {
                 let bytes = decode::read(&self.depth)?;
                 let bare = snapshot::is_raw(&self.depth);
                 Ok(((!bare).then(|| StoredDepth::read(&self.depth, &bytes)).transpose()?, bytes))
             },
         );
-        let (color, (stored, bytes)) = (color?, depth?);
+        let ((color, color_bytes), (stored, bytes)) = (color?, depth?);
         let bare = || snapshot::depth(&self.depth, &bytes, &self.color, color.bounds());
         let mut stored = stored.map_or_else(|| bare().map(StoredDepth::Units), Ok)?;
+        let mut stated = Stated::default();
         if calibration.intrinsics.is_none() || calibration.depth_scale.is_none() {
-            let stated = self.stated(color.bounds(), calibration.intrinsics.is_none())?;
-            calibration = calibration.or(stated).or(self.of_layout()?);
+            let read = |path: &PathBuf| calibration_file::read(path, &self.color);
+            stated = self.intrinsic.as_ref().map(read).transpose()?.unwrap_or_default();
+            stated.intrinsics.take_if(|_| calibration.intrinsics.is_some());
+            let Stated { intrinsics, depth_scale, .. } = stated;
+            calibration =
+                calibration.or(Calibration { intrinsics, depth_scale }).or(self.of_layout()?);
         }
         match &mut stored {
             StoredDepth::Units(depth) if self.sun_folder().is_some() => {
                 depth.pixels_mut().iter_mut().for_each(|z| *z = z.rotate_right(3));
             }
             StoredDepth::Levels(_) if calibration.depth_scale.is_some_and(is_too_fine) => {
-                WARNED.call_once(|| {
+                WARNED_OF_BITS.call_once(|| {
                     log::warn!(
                         "{} has 8 bits, too few for its depth unit; if it is a preview, no object \
                          will be found. Save depth as 16-bit PNG",
@@ -59,12 +68,26 @@ impl FrameFiles {
             }
             _ => {}
         }
-        let depth;
+        let mut depth;
         (depth, calibration.depth_scale) = stored.in_units(calibration.depth_scale);
+        let color = decode::over_depth(&self.color, &color_bytes, color, &depth)?;
+        let [color_bounds, depth_bounds] = [color.bounds(), depth.bounds()];
+        calibration.intrinsics =
+            self.fitted(&stated, color_bounds, depth_bounds)?.or(calibration.intrinsics);
+        if depth_bounds.area() < color_bounds.area() && depth_bounds.has_shape_of(color_bounds) {
+            WARNED_OF_SIZE.call_once(|| {
+                let depth = self.depth.display();
+                log::info!(
+                    "{depth} is smaller than its colour image, and is taken for the same view"
+                )
+            });
+            depth = depth.resized(color_bounds);
+        }
         let mut frame = Frame::new(color, depth, calibration).map_err(|error| {
             Error::input(&self.depth, format!("does not fit {}: {error}", self.color.display()))
         })?;
         frame.name = self.color.file_name().map(|name| name.to_string_lossy().into());
+        frame.is_crop = self.washington_name().is_some();
         Ok(frame)
     }
 
@@ -93,51 +116,24 @@ impl FrameFiles {
         self.depth.file_stem()?.to_str()?.strip_suffix("_depthcrop")
     }
 
-    /// What the calibration file says. Its size must be right if its intrinsics are `used`.
-    fn stated(&self, bounds: Rect, used: bool) -> Result<Calibration> {
-        #[derive(Deserialize)]
-        #[serde(untagged, expecting = "intrinsic_matrix must be nine numbers")]
-        enum Matrix {
-            Flat([f32; 9]),
-            Nested([[f32; 3]; 3]),
-        }
-        #[derive(Deserialize)]
-        struct Open3d {
-            width: Option<f32>,
-            height: Option<f32>,
-            intrinsic_matrix: Option<Matrix>,
-            depth_scale: Option<f32>,
-        }
-        let Some(path) = &self.intrinsic else { return Ok(Calibration::default()) };
-        let bad = |problem: &dyn std::fmt::Display| Error::input(path, problem);
-        let stated: Open3d = serde_json::from_str(&read_text(path)?).map_err(|e| bad(&e))?;
-        // Open3D writes columns; a matrix typed by rows cannot be taken for one.
-        let matrix = stated.intrinsic_matrix.map(|matrix| match matrix {
-            Matrix::Flat(numbers) => numbers,
-            Matrix::Nested(rows) => bytemuck::cast(rows),
-        });
-        let intrinsics = match matrix {
-            Some(
-                [fx, 0.0, 0.0, 0.0, fy, 0.0, cx, cy, 1.0]
-                | [fx, 0.0, cx, 0.0, fy, cy, 0.0, 0.0, 1.0],
-            ) => Some(Intrinsics::new(fx, fy, cx, cy).map_err(|e| bad(&e))?),
-            None if stated.depth_scale.is_some() => None,
-            _ => return Err(bad(&"intrinsic_matrix must be [fx, 0, 0, 0, fy, 0, cx, cy, 1]")),
+    /// The calibration file's intrinsics for the colour image. They may be for the depth image.
+    fn fitted(&self, stated: &Stated, color: Rect, depth: Rect) -> Result<Option<Intrinsics>> {
+        let (Some(intrinsics), Some(path)) = (stated.intrinsics, &self.intrinsic) else {
+            return Ok(None);
         };
-        let size = (bounds.width() as f32, bounds.height() as f32);
-        let meant = (stated.width.unwrap_or(size.0), stated.height.unwrap_or(size.1));
-        if meant != size && used {
-            return Err(bad(&format!(
-                "it is for images of {}x{}, but {} is {}x{}; correct it, or pass --intrinsics",
-                meant.0,
-                meant.1,
-                self.color.display(),
-                size.0,
-                size.1
-            )));
+        let size = |bounds: Rect| [bounds.width() as f32, bounds.height() as f32];
+        let meant = [0, 1].map(|side| stated.size[side].unwrap_or(size(color)[side]));
+        if meant == size(color) {
+            return Ok(Some(intrinsics));
+        } else if meant == size(depth) && depth.has_shape_of(color) {
+            return Ok(Some(intrinsics.resized(depth, color)));
         }
-        let depth_scale = stated.depth_scale.map(DepthScale::new).transpose();
-        Ok(Calibration { intrinsics, depth_scale: depth_scale.map_err(|e| bad(&e))? })
+        let ([width, height], Rect { x1, y1, .. }) = (meant, color);
+        let problem = format!(
+            "it is for images of {width}x{height}, but {} is {x1}x{y1}; correct it, or pass --intrinsics",
+            self.color.display()
+        );
+        Err(Error::input(path, problem))
     }
 
     fn of_layout(&self) -> Result<Calibration> {

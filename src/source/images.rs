@@ -1,7 +1,7 @@
 //! Image files as a source.
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
@@ -11,14 +11,21 @@ use crate::{Error, Result};
 
 /// The most frames that are decoded at once.
 const MAX_BATCH: usize = 8;
+/// A folder is refused if this many pairs are damaged before the first that is not.
+const MAX_FAILURES_AT_START: u64 = 8;
 
-/// Image pairs in the natural order of their names, stamped from 0 at 30 Hz.
+/// Image pairs in the natural order of their names, stamped from 0 at 30 Hz. A pair that cannot be
+/// read is passed over with a warning, unless none can.
 pub struct Images {
     files: std::iter::Enumerate<std::vec::IntoIter<FrameFiles>>,
     calibration: Calibration,
     /// Frames that were decoded together, and how many the next batch has.
-    ready: VecDeque<Result<Frame>>,
+    ready: VecDeque<(FrameFiles, Result<Frame>)>,
     batch: usize,
+    path: PathBuf,
+    /// The failures before the first frame, which are told once there is one.
+    early: Option<Vec<Error>>,
+    dropped: u64,
 }
 
 impl Images {
@@ -38,22 +45,63 @@ impl Images {
             calibration,
             ready: VecDeque::new(),
             batch: 1,
+            path: path.into(),
+            early: Some(Vec::new()),
+            dropped: 0,
         })
     }
-}
 
-impl Source for Images {
-    fn next_frame(&mut self) -> Result<Option<Frame>> {
+    fn read_next(&mut self) -> Option<(FrameFiles, Result<Frame>)> {
         if self.ready.is_empty() {
             let read = |(index, files): (usize, FrameFiles)| {
-                let mut frame = files.read(self.calibration)?;
-                frame.stamp_ns = index as u64 * 1_000_000_000 / 30;
-                Ok(frame)
+                let mut frame = files.read(self.calibration);
+                frame
+                    .iter_mut()
+                    .for_each(|frame| frame.stamp_ns = index as u64 * 1_000_000_000 / 30);
+                (files, frame)
             };
             let files: Vec<_> = self.files.by_ref().take(self.batch).collect();
             self.ready = files.into_par_iter().map(read).collect();
             self.batch = rayon::current_num_threads().min(MAX_BATCH);
         }
-        self.ready.pop_front().transpose()
+        self.ready.pop_front()
     }
+}
+
+impl Source for Images {
+    fn next_frame(&mut self) -> Result<Option<Frame>> {
+        let warn = |error: &Error| log::warn!("{error}; this frame is passed over");
+        while self.early.is_none() || self.dropped < MAX_FAILURES_AT_START {
+            let error = match self.read_next() {
+                None => break,
+                Some((_, Ok(frame))) => {
+                    self.early.take().iter().flatten().for_each(warn);
+                    return Ok(Some(frame));
+                }
+                Some((files, Err(error))) if is_in_the_images(&error, &files) => error,
+                Some((_, Err(error))) => return Err(error),
+            };
+            self.dropped += 1;
+            match &mut self.early {
+                Some(early) => early.push(error),
+                None => warn(&error),
+            }
+        }
+        if let Some(first) = self.early.take().into_iter().flatten().next() {
+            return Err(first);
+        } else if self.dropped > 0 {
+            log::warn!("{} has {} frames that cannot be read", self.path.display(), self.dropped);
+        }
+        Ok(None)
+    }
+
+    fn dropped(&self) -> u64 {
+        self.dropped
+    }
+}
+
+/// Whether `error` is this frame's alone. A fault in a calibration file is every frame's.
+fn is_in_the_images(error: &Error, files: &FrameFiles) -> bool {
+    let (Error::Input { path, .. } | Error::Io { path, .. }) = error else { return false };
+    [&files.color, &files.depth].contains(&path)
 }

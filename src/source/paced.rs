@@ -1,14 +1,15 @@
 //! Any source at the pace of its stamps, like a camera.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Source;
 use super::live::{Live, Stop, Vitals};
 use crate::Result;
-use crate::frame::Frame;
+use crate::frame::{Frame, StreamClock};
 
-/// A longer gap between stamps, or a step back, is played as one frame at 30 Hz.
+/// A longer gap between stamps is played as one frame.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 
 /// Plays a source in real time. Frames that the reader is too slow for are dropped.
@@ -19,18 +20,17 @@ impl Paced {
     pub fn new(mut source: Box<dyn Source>, stop: Stop) -> Result<Self> {
         let live = Live::start(stop, move |mailbox| {
             let _alone = super::ahead::alone()?;
-            let mut last: Option<(u64, Instant)> = None;
+            let (mut clock, mut last, mut counted) = (StreamClock::default(), None, 0);
             while let Some(frame) = source.next_frame()? {
-                let due = last.map_or_else(Instant::now, |(stamp_ns, due)| {
-                    let gap = frame.stamp_ns.checked_sub(stamp_ns).map(Duration::from_nanos);
-                    due + gap
-                        .filter(|&gap| gap <= LONGEST_GAP)
-                        .unwrap_or(Duration::from_secs(1) / 30)
-                });
+                let gap = clock.advance(frame.stamp_ns).filter(|&gap| gap <= LONGEST_GAP);
+                let gap = gap.unwrap_or(StreamClock::USUAL_PERIOD);
+                let due = *last.insert(last.map_or_else(Instant::now, |due| due + gap));
                 if !mailbox.closed.sleep_until(due) {
                     break;
                 }
-                last = Some((frame.stamp_ns, due));
+                let dropped = source.dropped().saturating_sub(counted);
+                counted += dropped;
+                mailbox.vitals.dropped.fetch_add(dropped, Relaxed);
                 mailbox.post(frame, Instant::now());
             }
             Ok(())

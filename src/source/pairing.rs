@@ -9,12 +9,11 @@ use walkdir::WalkDir;
 
 use super::decode::EXTENSIONS;
 use super::files::{FrameFiles, above, sun_folder};
-use super::tum;
+use super::{calibration_file, tum};
 use crate::files::{folder_of, is_hidden};
 use crate::{Error, Result};
 
 const COLOR_WORDS: [&str; 3] = ["color", "colour", "rgb"];
-const INTRINSIC_NAMES: [&str; 2] = ["intrinsic", "camera_intrinsic"];
 /// The extensions of depth files, those likeliest to hold true values first.
 const DEPTH_FORMS: [&[&str]; 4] =
     [&["npy", "raw"], &["tif", "tiff"], &["png", "pgm", "pnm"], &["ppm", "bmp", "jpg", "jpeg"]];
@@ -138,16 +137,16 @@ impl Folders {
         root: &Path,
     ) -> Result<Option<PathBuf>> {
         let (folder, own) = (folder_of(color), partner_stems(&stem(color), "intrinsic"));
-        let is_json =
-            |path: &Path| path.extension().is_some_and(|e| e.eq_ignore_ascii_case("json"));
-        let mut intrinsic = self.one(folder, &own, is_json)?;
+        let is_calibration = |path: &Path| has_extension(path, &calibration_file::EXTENSIONS);
+        let mut intrinsic = self.one(folder, &own, |path| has_extension(path, &["json"]))?;
         let shared = folder.ancestors().take_while(|above| above.starts_with(root));
         let over_siblings = (folder_of(depth) != folder).then(|| above(folder));
         for folder in
             [folder].into_iter().chain(shared).chain(over_siblings.as_deref()).chain([root])
         {
             if intrinsic.is_none() {
-                intrinsic = self.one(folder, &INTRINSIC_NAMES.map(String::from), is_json)?;
+                let names = calibration_file::SHARED_NAMES.map(String::from);
+                intrinsic = self.one(folder, &names, is_calibration)?;
             }
         }
         Ok(intrinsic)

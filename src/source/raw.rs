@@ -40,6 +40,8 @@ impl Developer {
     }
 
     pub fn develop(&mut self, raw: RawFrame) -> Result<Frame> {
+        let unit_is_measured =
+            matches!(raw.geometry, Geometry::Apart(_)) && self.given.depth_scale.is_none();
         let (depth, calibration) = match raw.geometry {
             Geometry::Aligned(calibration) => (raw.depth, calibration),
             Geometry::Apart(mut rig) => {
@@ -50,7 +52,7 @@ impl Developer {
             }
         };
         let mut frame = Frame::new(raw.color, depth, self.given.or(calibration))?;
-        frame.stamp_ns = raw.stamp_ns;
+        (frame.stamp_ns, frame.unit_is_measured) = (raw.stamp_ns, unit_is_measured);
         Ok(frame)
     }
 }

@@ -1,115 +1,155 @@
 //! Recordings as a source: every frame, in order, with no librealsense and no ROS.
 
+mod survey;
+
 use std::path::{Path, PathBuf};
 
 use super::Source;
-use super::raw::{Developer, RawFrame};
-use super::streams::{Pair, Streams, topics};
+use super::dropped::Dropped;
+use super::raw::RawFrame;
+use super::streams::{Decoder, Pair, Progress, Role, Streams, TopicSettings, unusable};
 use crate::frame::{Calibration, Frame};
-use crate::wire::{self, Container};
+use crate::wire::{Problem, Recording};
 use crate::{Error, Result};
+use survey::Playlist;
 
-/// A RealSense `.bag` or `.db3`, or a ROS recording with realsense-ros's topics.
+/// A recording is refused if this many pairs fail before the first that does not.
+const MAX_FAILURES_AT_START: u64 = 30;
+
+/// A RealSense `.bag` or `.db3`, or a ROS recording of an RGB-D camera.
 pub struct Replay {
-    /// The file being read, and those still to come, last first.
     path: PathBuf,
-    later: Vec<PathBuf>,
-    container: Option<Box<dyn Container>>,
+    playlist: Playlist,
     streams: Streams,
-    developer: Developer,
+    progress: Progress,
+    decoder: Decoder,
     frames: u64,
+    failures: u64,
+    dropped: Dropped,
     damage: Option<String>,
+    finished: bool,
 }
 
 impl Replay {
     /// Opens a recording, or a ROS 2 bag's folder, whose files play one after another.
     pub fn open(path: &Path, calibration: Calibration) -> Result<Self> {
-        let mut later = Self::files(path);
-        later.reverse();
-        let path = later.pop().unwrap_or(path.into());
+        Self::with_topics(path, calibration, &TopicSettings::default())
+    }
+
+    /// As [`Self::open`], reading the topics that are named.
+    pub fn with_topics(
+        path: &Path,
+        calibration: Calibration,
+        topics: &TopicSettings,
+    ) -> Result<Self> {
+        let mut streams = Streams::new(topics.clone());
         Ok(Self {
-            container: Some(wire::open(&path)?),
-            path,
-            later,
-            streams: Streams::default(),
-            developer: Developer::new(calibration),
+            path: path.into(),
+            playlist: survey::survey(path, &mut streams)?,
+            streams,
+            progress: Progress::Replaying,
+            decoder: Decoder::new(calibration),
             frames: 0,
+            failures: 0,
+            dropped: Dropped::new(path),
             damage: None,
+            finished: false,
         })
     }
 
     /// Whether `path` is a recording, or the folder of a ROS 2 bag.
     pub fn is_recording(path: &Path) -> bool {
-        if path.is_dir() { !Self::files(path).is_empty() } else { wire::is_recording(path) }
+        Recording::is_at(path)
     }
 
-    fn files(folder: &Path) -> Vec<PathBuf> {
-        let entries = folder.join("metadata.yaml").is_file().then(|| folder.read_dir().ok());
-        let paths = entries.flatten().into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut files: Vec<_> = paths.filter(|path| wire::is_recording(path)).collect();
-        files.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()));
-        files
-    }
-
-    /// Why reading stopped before the end of a file, if it has.
+    /// Why a part of the recording could not be read, if one could not.
     pub fn damage(&self) -> Option<&str> {
-        self.damage.as_deref()
+        self.damage.as_deref().or(self.playlist.damage())
+    }
+
+    /// The colour topic and the depth topic that are read.
+    pub fn topics(&self) -> [&str; 2] {
+        self.playlist.topics()
     }
 
     /// The next frame as it was recorded, before any alignment.
     pub fn next_raw(&mut self) -> Result<Option<RawFrame>> {
-        let raw = self.next_pair()?.map(|pair| pair.decode());
-        raw.transpose().map_err(|problem| Error::input(&self.path, problem))
+        self.next_with(Decoder::raw)
     }
 
-    fn next_pair(&mut self) -> Result<Option<Pair>> {
-        loop {
-            let ended = self.container.is_none();
-            let frame =
-                self.streams.next(ended).map_err(|problem| Error::input(&self.path, problem))?;
-            self.frames += u64::from(frame.is_some());
-            let Some(container) = self.container.as_mut().filter(|_| frame.is_none()) else {
-                return frame.map_or_else(|| self.finish(), |frame| Ok(Some(frame)));
-            };
-            match container.next(&|topic| topics::role(topic).is_some()) {
-                Ok(Some(packet)) => {
-                    self.streams.push(packet).map_err(|p| Error::input(&self.path, p))?
-                }
-                end => {
-                    self.damage = end.err();
-                    self.container = None;
-                    if let Some(next) = self.later.pop().filter(|_| self.damage.is_none()) {
-                        (self.container, self.path) = (Some(wire::open(&next)?), next);
+    fn next_with<T>(
+        &mut self,
+        decode: fn(&mut Decoder, &Pair) -> Result<T, Problem>,
+    ) -> Result<Option<T>> {
+        while self.frames > 0 || self.failures < MAX_FAILURES_AT_START {
+            match (self.streams.next(self.progress), self.progress) {
+                (Some(Ok(pair)), _) => match decode(&mut self.decoder, &pair) {
+                    Ok(frame) => {
+                        self.frames += 1;
+                        self.dropped.tell_news();
+                        return Ok(Some(frame));
                     }
-                }
+                    Err(reason) => {
+                        self.failures += 1;
+                        self.dropped.add(reason);
+                    }
+                },
+                (Some(Err(reason)), _) => self.dropped.add(reason),
+                (None, Progress::Ended) => break,
+                (None, _) => self.read_message(),
             }
+        }
+        self.finish().map(|()| None)
+    }
+
+    fn read_message(&mut self) {
+        let Some(packet) = self.playlist.next() else {
+            self.progress = Progress::Ended;
+            return;
+        };
+        match self.streams.push(&packet) {
+            Ok(_) => {}
+            Err(problem) if packet.topic.name == self.topics()[0] => {
+                self.dropped.add(unusable(problem))
+            }
+            // The loss of a depth image is counted with its colour image.
+            Err(problem) if Role::of(&packet.topic) == Some(Role::Image) => {
+                log::debug!("{problem}")
+            }
+            Err(problem) => drop(self.damage.get_or_insert(problem)),
         }
     }
 
-    fn finish(&mut self) -> Result<Option<Pair>> {
-        let (path, frames) = (self.path.display(), self.frames);
-        match &self.damage {
-            Some(why) if frames == 0 => {
+    fn finish(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.finished, true) {
+            return Ok(());
+        }
+        match (self.frames, self.damage(), self.dropped.commonest()) {
+            (0, Some(why), _) if self.failures == 0 => {
+                return Err(survey::damaged(&self.path, why));
+            }
+            (0, _, reason) => {
                 let problem =
-                    format!("cut short or damaged before its first frame ({why}); copy it again");
+                    format!("it has only colour images {}", reason.unwrap_or("with no depth"));
                 return Err(Error::input(&self.path, problem));
             }
-            Some(why) => log::warn!("{path} is cut short or damaged after {frames} frames ({why})"),
-            None if frames == 0 => {
-                return Err(Error::input(&self.path, self.streams.what_is_missing()));
+            (frames, Some(why), _) => {
+                let path = self.path.display();
+                log::warn!("{path} is cut short or damaged, and gave {frames} frames ({why})");
             }
-            None => {}
+            _ => {}
         }
-        if let unpaired @ 1.. = std::mem::take(&mut self.streams.unpaired) {
-            log::warn!("{path} has {unpaired} colour images with no depth image near their time");
-        }
-        Ok(None)
+        self.dropped.tell_all();
+        Ok(())
     }
 }
 
 impl Source for Replay {
     fn next_frame(&mut self) -> Result<Option<Frame>> {
-        let frame = self.next_pair()?.map(|pair| pair.develop(&mut self.developer));
-        frame.transpose().map_err(|problem| Error::input(&self.path, problem))
+        self.next_with(Decoder::frame)
+    }
+
+    fn dropped(&self) -> u64 {
+        self.dropped.count()
     }
 }

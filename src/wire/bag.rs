@@ -1,7 +1,6 @@
-//! ROS 1 bags (format 2.0), as librealsense writes them up to 2.57.
+//! ROS 1 bags (format 2.0), which librealsense writes too up to 2.57.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{BufReader, Cursor, Read};
 use std::sync::Arc;
 
@@ -16,7 +15,7 @@ const CHUNK_INFO: u8 = 6;
 const CONNECTION: u8 = 7;
 
 pub(super) struct Bag {
-    file: BufReader<File>,
+    file: BufReader<Box<dyn Read + Send>>,
     started: bool,
     /// The records of the chunk being read, as many of them as could be recovered.
     chunk: Cursor<Vec<u8>>,
@@ -26,7 +25,7 @@ pub(super) struct Bag {
 }
 
 impl Bag {
-    pub fn new(file: File) -> Self {
+    pub fn new(file: Box<dyn Read + Send>) -> Self {
         let (file, chunk) = (BufReader::new(file), Cursor::default());
         Self { file, started: false, chunk, topics: HashMap::new(), indexed: false }
     }
@@ -43,6 +42,7 @@ impl Bag {
             b"none" => stored.read_to_end(&mut records),
             b"lz4" => lz4::Decoder::new(&mut stored)
                 .and_then(|lz4| lz4.take(most).read_to_end(&mut records)),
+            b"bz2" => bzip2::read::BzDecoder::new(&mut stored).take(most).read_to_end(&mut records),
             other => {
                 let name = other.escape_ascii();
                 return Err(format!(
@@ -62,7 +62,7 @@ impl Bag {
 impl Container for Bag {
     fn next(&mut self, wanted: &dyn Fn(&Topic) -> bool) -> Result<Option<Packet>, Problem> {
         if !std::mem::replace(&mut self.started, true) {
-            self.file.seek_relative(MAGIC.len() as i64).map_err(problem)?;
+            self.file.read_exact(&mut [0; MAGIC.len()]).map_err(problem)?;
         }
         while !self.indexed {
             let in_chunk = self.chunk.position() < self.chunk.get_ref().len() as u64;

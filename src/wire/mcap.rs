@@ -16,14 +16,14 @@ use super::{
 };
 
 pub(super) struct McapReader {
-    file: BufReader<File>,
+    file: BufReader<Box<dyn Read + Send>>,
     reader: LinearReader,
     types: HashMap<u16, String>,
     topics: HashMap<u16, Arc<Topic>>,
 }
 
 impl McapReader {
-    pub fn new(file: File) -> Self {
+    pub fn new(file: Box<dyn Read + Send>) -> Self {
         let options = LinearReaderOptions::default()
             .with_prevalidate_chunk_crcs(true)
             .with_record_length_limit(MAX_MESSAGE_BYTES);
@@ -69,6 +69,13 @@ impl Container for McapReader {
     }
 }
 
+/// When a message was recorded, by which readers sort, and when it was made.
+#[derive(Clone, Copy)]
+pub(crate) struct Times {
+    pub logged_ns: u64,
+    pub stamp_ns: u64,
+}
+
 /// Writes by appending alone, so whatever has been flushed survives a kill or a full disk.
 pub(crate) struct McapWriter {
     writer: Writer<File>,
@@ -91,7 +98,7 @@ impl McapWriter {
     pub fn write<M: Message>(
         &mut self,
         topic: &'static str,
-        time_ns: u64,
+        Times { logged_ns, stamp_ns }: Times,
         message: &M,
     ) -> Result<(), Problem> {
         let Self { writer, channels, .. } = self;
@@ -105,8 +112,8 @@ impl McapWriter {
             let header = MessageHeader {
                 channel_id: channels[topic],
                 sequence: 0,
-                log_time: time_ns,
-                publish_time: time_ns,
+                log_time: logged_ns,
+                publish_time: stamp_ns,
             };
             writer.write_to_known_channel(&header, &message.to_cdr())
         };

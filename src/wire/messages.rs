@@ -31,7 +31,7 @@ pub(crate) fn from_cdr<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> 
     let read = match bytes {
         [0, 1, _, _, body @ ..] => cdr_encoding::from_bytes::<T, LittleEndian>(body),
         [0, 0, _, _, body @ ..] => cdr_encoding::from_bytes::<T, BigEndian>(body),
-        _ => return Err("a message is not in plain CDR; decompress the recording first".into()),
+        _ => return Err("a message is not in plain CDR".into()),
     };
     read.map(|(message, _)| message).map_err(problem)
 }
@@ -75,6 +75,7 @@ messages! {
         binning_y: u32,
         roi: RegionOfInterest,
     }
+    Rgbd { header: Header, rgb_camera_info: CameraInfo, depth_camera_info: CameraInfo, rgb: Image, depth: Image }
     Transform { translation: [f64; 3], rotation: [f64; 4] }
     TransformStamped { header: Header, child_frame_id: String, transform: Transform }
     Extrinsics { rotation: [f64; 9], translation: [f64; 3] }

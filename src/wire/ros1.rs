@@ -1,6 +1,9 @@
-//! The few ROS 1 messages that a RealSense bag holds, read into their ROS 2 counterparts.
+//! The ROS 1 messages of a camera, read into their ROS 2 counterparts.
 
-use super::messages::{CameraInfo, CompressedImage, Header, Image, Time, Transform};
+use super::messages::{
+    CameraInfo, CompressedImage, Extrinsics, Header, Image, RegionOfInterest, Rgbd, Time,
+    Transform, TransformStamped,
+};
 use super::{Problem, name};
 
 /// Little-endian fields with no padding, read from the front.
@@ -83,8 +86,42 @@ impl<'a> Fields<'a> {
             distortion_model: self.name()?,
             d: (0..self.u32()?).map(|_| self.f64s().map(|[d]| d)).collect::<Result<_, _>>()?,
             k: self.f64s()?,
-            ..Default::default()
+            r: self.f64s()?,
+            p: self.f64s()?,
+            binning_x: self.u32()?,
+            binning_y: self.u32()?,
+            roi: RegionOfInterest {
+                x_offset: self.u32()?,
+                y_offset: self.u32()?,
+                height: self.u32()?,
+                width: self.u32()?,
+                do_rectify: self.take()? != [0],
+            },
         })
+    }
+
+    pub fn rgbd(&mut self) -> Result<Rgbd, Problem> {
+        Ok(Rgbd {
+            header: self.header()?,
+            rgb_camera_info: self.camera_info()?,
+            depth_camera_info: self.camera_info()?,
+            rgb: self.image()?,
+            depth: self.image()?,
+        })
+    }
+
+    pub fn extrinsics(&mut self) -> Result<Extrinsics, Problem> {
+        self.header()?;
+        Ok(Extrinsics { rotation: self.f64s()?, translation: self.f64s()? })
+    }
+
+    pub fn links(&mut self) -> Result<Vec<TransformStamped>, Problem> {
+        let count = self.u32()?;
+        let link = |_| {
+            let (header, child_frame_id) = (self.header()?, self.name()?);
+            Ok(TransformStamped { header, child_frame_id, transform: self.transform()? })
+        };
+        (0..count).map(link).collect()
     }
 
     pub fn transform(&mut self) -> Result<Transform, Problem> {

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
@@ -25,23 +27,54 @@ struct Cut {
     suspect_from: i64,
 }
 
+/// The size of a page, and of the whole file, by its header.
+fn sizes(header: &[u8; 32]) -> (u64, u64) {
+    let page = match u16::from_be_bytes([header[16], header[17]]) {
+        0 | 1 => 65_536,
+        bytes => u64::from(bytes),
+    };
+    (page, page * u64::from(u32::from_be_bytes([header[28], header[29], header[30], header[31]])))
+}
+
 impl Database {
     pub fn open(path: &Path) -> Result<Self, Problem> {
-        let (file, mut header) = (File::open(path).map_err(problem)?, [0; 32]);
-        file.read_exact_at(&mut header, 0).map_err(problem)?;
-        let page = match u16::from_be_bytes([header[16], header[17]]) {
-            0 | 1 => 65_536,
-            bytes => u64::from(bytes),
-        };
-        let pages = u32::from_be_bytes([header[28], header[29], header[30], header[31]]);
-        let size = file.metadata().map_err(problem)?.len();
-        let zeros =
-            (size < page * u64::from(pages)).then(|| (size.next_multiple_of(page) - size) as usize);
-        Self::connect(path, page, zeros).map_err(problem)
+        Self::open_as(path, path)
     }
 
-    fn connect(path: &Path, page: u64, zeros: Option<usize>) -> rusqlite::Result<Self> {
-        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    /// Copies `contents` to a temporary file, since SQLite reads nothing else. Only the open
+    /// connection keeps that file.
+    pub fn unpack(mut contents: impl Read) -> Result<Self, Problem> {
+        let (mut header, folder) = ([0; 32], std::env::temp_dir());
+        contents.read_exact(&mut header).map_err(problem)?;
+        let (size, free) = (sizes(&header).1, rustix::fs::statvfs(&folder).map_err(problem)?);
+        if size > free.f_bavail.saturating_mul(free.f_frsize) {
+            let (size, folder) = (size >> 20, folder.display());
+            return Err(format!(
+                "unpacking it takes {size} MiB in {folder}; set TMPDIR to a roomier folder"
+            ));
+        }
+        let mut file = tempfile::NamedTempFile::new().map_err(problem)?;
+        match std::io::copy(&mut header.chain(contents).take(size), &mut file) {
+            // What came before a cut is read as any cut file is.
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Err(problem(error)),
+            _ => {}
+        }
+        let path = percent_encode(file.path().as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+        Self::open_as(file.path(), format!("file:{path}?immutable=1").as_ref())
+    }
+
+    /// Opens the file at `path`, which SQLite is to call `name`.
+    fn open_as(path: &Path, name: &Path) -> Result<Self, Problem> {
+        let (file, mut header) = (File::open(path).map_err(problem)?, [0; 32]);
+        file.read_exact_at(&mut header, 0).map_err(problem)?;
+        let ((page, whole), size) = (sizes(&header), file.metadata().map_err(problem)?.len());
+        let zeros = (size < whole).then(|| (size.next_multiple_of(page) - size) as usize);
+        let uri = if name == path { OpenFlags::empty() } else { OpenFlags::SQLITE_OPEN_URI };
+        let connection = Connection::open_with_flags(name, OpenFlags::SQLITE_OPEN_READ_ONLY | uri);
+        connection.and_then(|connection| Self::over(connection, page, zeros)).map_err(problem)
+    }
+
+    fn over(connection: Connection, page: u64, zeros: Option<usize>) -> rusqlite::Result<Self> {
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_MESSAGE_BYTES as i32)?;
         // Without this, SQLite refuses any file that is shorter than its header says.
         connection.pragma_update(None, "writable_schema", true)?;
@@ -68,6 +101,11 @@ impl Database {
 }
 
 impl Container for Database {
+    fn rewind(&mut self) -> bool {
+        self.last_id = i64::MIN;
+        true
+    }
+
     fn next(&mut self, wanted: &dyn Fn(&Topic) -> bool) -> Result<Option<Packet>, Problem> {
         loop {
             let next =

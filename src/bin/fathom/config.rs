@@ -11,8 +11,8 @@ use fathom::frame::{Calibration, DepthScale, Intrinsics};
 use fathom::geometry::FinderSettings;
 use fathom::learn::ClassifierOptions;
 use fathom::model::is_built_in;
-use fathom::source::SourceOptions;
 use fathom::source::camera::CameraSettings;
+use fathom::source::{SourceOptions, TopicSettings};
 use serde::Deserialize;
 
 use crate::Failure;
@@ -38,6 +38,18 @@ pub struct Shared {
     /// Depth units in a metre: 1000 for millimetres
     #[arg(long, global = true, value_name = "UNITS_PER_METRE")]
     depth_scale: Option<DepthScale>,
+    /// Use calibration that looks plainly wrong
+    #[arg(long, global = true)]
+    trust_calibration: bool,
+    /// The ROS topic of colour images, or of RGB-D messages [default: chosen]
+    #[arg(long, global = true, value_name = "TOPIC")]
+    color_topic: Option<String>,
+    /// The ROS topic of depth images [default: chosen]
+    #[arg(long, global = true, value_name = "TOPIC")]
+    depth_topic: Option<String>,
+    /// The colour camera's camera_info topic [default: chosen]
+    #[arg(long, global = true, value_name = "TOPIC")]
+    info_topic: Option<String>,
     /// The network's arithmetic: f32, f16 or int8 [default: the fastest that holds its accuracy]
     #[arg(long, global = true, value_name = "NAME")]
     precision: Option<Precision>,
@@ -81,6 +93,8 @@ pub struct Settings {
     pub objects: Option<String>,
     pub finder: FinderSettings,
     pub camera: CameraSettings,
+    pub topics: TopicSettings,
+    pub trust_calibration: bool,
     pub health: Option<PathBuf>,
     pub ros: Option<String>,
     pub ros_frame: Option<String>,
@@ -106,11 +120,16 @@ impl Settings {
                 *value = suited.unwrap_or(*value);
             }
         }
+        let topics = &mut file.topics;
+        topics.color = flags.color_topic.or(topics.color.take());
+        topics.depth = flags.depth_topic.or(topics.depth.take());
+        topics.color_info = flags.info_topic.or(topics.color_info.take());
         let flagged = Calibration { intrinsics: flags.intrinsics, depth_scale: flags.depth_scale };
         Ok(Self {
             json: flags.json,
             frames: flags.frames,
             calibration: flagged.or(file.calibration),
+            trust_calibration: flags.trust_calibration || file.trust_calibration,
             threads: flags.threads.or(file.threads),
             track: if flags.no_track { Some(false) } else { file.track },
             precision: flags.precision.or(file.precision),
@@ -166,6 +185,8 @@ impl Settings {
             ("board", board.is_some()),
             ("embedding", embedding.is_some()),
             ("intrinsics", self.calibration.intrinsics.is_some()),
+            ("topics", self.topics != TopicSettings::default()),
+            ("trust_calibration", self.trust_calibration),
             ("depth_scale", self.calibration.depth_scale.is_some()),
         ];
         if let Some((name, _)) = not_passed_on.into_iter().find(|(_, given)| *given) {
@@ -193,6 +214,7 @@ impl Settings {
     pub fn source_options(&self) -> SourceOptions {
         let mut options = SourceOptions::default();
         (options.calibration, options.camera) = (self.calibration, self.camera.clone());
+        options.topics = self.topics.clone();
         options
     }
 

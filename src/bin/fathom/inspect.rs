@@ -7,7 +7,7 @@ use clap::Args;
 use fathom::Model;
 use fathom::model::{ModelFile, is_built_in};
 use fathom::output::plain;
-use fathom::source::{self, Geometry, Replay};
+use fathom::source::{self, Geometry, Replay, Source};
 use fathom::sparse::Describer;
 use serde_json::{Value, json};
 
@@ -42,7 +42,7 @@ impl Inspect {
             |extension| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension));
         let is_listing = self.name == "sim" || listed("csv") || listed("mat");
         let facts = if Replay::is_recording(path) {
-            recording(path)?
+            recording(path, settings)?
         } else if !is_built_in(&self.name) && (path.is_dir() || is_listing) {
             dataset(path, settings)?
         } else {
@@ -101,8 +101,8 @@ fn model(name: &str, settings: &Settings) -> Result<Facts, Failure> {
     Ok(facts)
 }
 
-fn recording(path: &Path) -> Result<Facts, Failure> {
-    let mut replay = Replay::open(path, Default::default())?;
+fn recording(path: &Path, settings: &Settings) -> Result<Facts, Failure> {
+    let mut replay = Replay::with_topics(path, Default::default(), &settings.topics)?;
     let first = replay.next_raw()?.ok_or("it has no frame")?;
     let (mut frames, mut last_ns) = (1u64, first.stamp_ns);
     while let Some(frame) = replay.next_raw()? {
@@ -114,6 +114,8 @@ fn recording(path: &Path) -> Result<Facts, Failure> {
     };
     Ok(vec![
         ("frames", json!(frames)),
+        ("dropped", json!(replay.dropped())),
+        ("topics", json!(replay.topics())),
         ("seconds", json!((last_ns.saturating_sub(first.stamp_ns) / 1_000_000) as f64 / 1e3)),
         ("color_size", json!([first.color.width(), first.color.height()])),
         ("depth_size", json!([first.depth.width(), first.depth.height()])),

@@ -5,14 +5,14 @@ use std::time::Instant;
 
 use super::PATIENCE;
 use crate::Result;
-use crate::source::streams::topics::{Role, role};
+use crate::source::streams::Role;
 use crate::wire::Topic;
 use crate::wire::dds::{Delivery, Identity, Node, Offer, Reader, Sample};
 
 /// Images are failing to come once this many more than a tenth of them are lost...
 const TOLERATED_LOSSES: i64 = 5;
-/// ...or once this many frames' calibration has come with no image.
-const TOLERATED_ABSENCES: u32 = 15;
+/// ...or once this many `camera_info` messages have come with no image. A frame has one or two.
+const TOLERATED_ABSENCES: u32 = 20;
 
 pub(super) struct Subscription {
     pub topic: Arc<Topic>,
@@ -29,7 +29,7 @@ pub(super) struct Subscription {
 impl Subscription {
     pub fn new(node: &mut Node, offer: &Offer, delivery: Delivery) -> Result<Self> {
         let (since, reader) = (Instant::now(), node.subscribe(offer, delivery)?);
-        let (topic, role) = (offer.topic.clone(), role(&offer.topic).map(|(role, _)| role));
+        let (topic, role) = (offer.topic.clone(), Role::of(&offer.topic));
         Ok(Self { topic, role, reader, delivery, since, last: None, debt: 0, absences: 0 })
     }
 
@@ -56,7 +56,11 @@ impl Subscription {
     }
 
     pub fn is_image(&self) -> bool {
-        matches!(self.role, Some(Role::Image(_)))
+        self.role.is_some_and(Role::has_pixels)
+    }
+
+    pub fn has_spoken(&self) -> bool {
+        self.last.is_some()
     }
 
     pub fn is_silent(&self) -> bool {

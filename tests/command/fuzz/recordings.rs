@@ -92,16 +92,18 @@ fn messages(random: &mut Random, form: Form, truth: &Frame) -> (Vec<Message>, bo
     let (new, mut all) = (|| Fields::new(form), Vec::new());
     let (pinhole, bounds) = (truth.calibration.intrinsics.unwrap(), truth.bounds());
     let [fx, fy, cx, cy] = [pinhole.fx, pinhole.fy, pinhole.cx, pinhole.cy].map(f64::from);
+    let layout = random.random_range(0..4);
+    let distortion = if layout == 0 { 0.0 } else { 0.01 };
     let info = |frame| {
         let model = new().header(0, frame).counts(&[bounds.y1, bounds.x1]).text("plumb_bob");
-        let k = model.counts(&[5]).reals(&[0.01; 5]).reals(&[fx, 0., cx, 0., fy, cy, 0., 0., 1.]);
+        let k =
+            model.counts(&[5]).reals(&[distortion; 5]).reals(&[fx, 0., cx, 0., fy, cy, 0., 0., 1.]);
         k.reals(&[0.0; 21]).counts(&[0; 6]).number([0]).1
     };
     let (shift, mut topics) = (
         [0.01, 0., 0., 0., 0., 0., 1.],
         ["/c/color/image_raw", "/c/depth/image_rect_raw"].map(String::from),
     );
-    let layout = random.random_range(0..if form == Form::Ros1 { 2 } else { 4 });
     if layout != 1 {
         all.push(("/c/color/camera_info".into(), "CameraInfo", info("color")));
         all.push(("/c/depth/camera_info".into(), "CameraInfo", info("depth")));
@@ -129,7 +131,8 @@ fn messages(random: &mut Random, form: Form, truth: &Frame) -> (Vec<Message>, bo
             add("/device_0/sensor_0/option/Depth Units/value".into(), unit);
         }
         2 => {
-            let pose = new().reals(&[1., 0., 0., 0., 1., 0., 0., 0., 1., 0.01, 0., 0.]).1;
+            let start = if form == Form::Ros1 { new().header(0, "") } else { new() };
+            let pose = start.reals(&[1., 0., 0., 0., 1., 0., 0., 0., 1., 0.01, 0., 0.]).1;
             all.push(("/c/extrinsics/depth_to_color".into(), "Extrinsics", pose));
         }
         _ => {

@@ -1,0 +1,154 @@
+//! A colour message and its depth message, and making a frame of them.
+
+use std::sync::{Arc, Once};
+
+use glam::Affine3A;
+
+use super::choice::Placement;
+use super::pixels::Picture;
+use super::{CANNOT_ALIGN, frozen, unusable};
+use crate::frame::{Calibration, DepthScale, Frame, Lens, Rect, Rig};
+use crate::source::raw::{Developer, Geometry, RawFrame};
+use crate::wire::messages::CameraInfo;
+use crate::wire::{Problem, problem};
+
+static WARNED_OF_SIZE: Once = Once::new();
+
+/// An image, and what was known when it came.
+pub(super) struct Shot {
+    pub topic: String,
+    pub picture: Arc<Picture>,
+    pub stamp_ns: u64,
+    pub logged_ns: u64,
+    pub info: Option<Arc<CameraInfo>>,
+    pub unit: Option<DepthScale>,
+}
+
+/// A colour image and its depth image, not yet decoded: a live source drops many unread.
+#[derive(Clone)]
+pub(crate) struct Pair {
+    pub(super) color: Arc<Shot>,
+    pub(super) depth: Arc<Shot>,
+    /// The lenses that colour and depth may have, the likeliest first.
+    pub(super) lenses: [Result<Vec<Lens>, Problem>; 2],
+    pub(super) placement: Placement,
+    /// Whether the topics are librealsense's own.
+    pub(super) is_native: bool,
+}
+
+impl Pair {
+    /// When its colour image arrived.
+    pub fn logged_ns(&self) -> u64 {
+        self.color.logged_ns
+    }
+
+    /// The lens of colour or depth, for an image of these bounds.
+    fn lens(&self, stream: usize, bounds: Rect) -> Result<Option<Lens>, Problem> {
+        let lenses = self.lenses[stream].as_ref()?;
+        let exact = lenses.iter().find(|lens| (lens.width, lens.height) == (bounds.x1, bounds.y1));
+        let lens = exact.copied().or_else(|| lenses.first()?.resized(bounds));
+        if let (None, Some(Lens { width, height, .. })) = (lens, lenses.first()) {
+            WARNED_OF_SIZE.call_once(|| {
+                let (topic, Rect { x1, y1, .. }) =
+                    (&[&self.color, &self.depth][stream].topic, bounds);
+                log::warn!(
+                    "{topic} is {x1}x{y1}, so its camera_info for {width}x{height} is not used"
+                )
+            });
+        }
+        Ok(lens)
+    }
+
+    fn decode(&self, given: Calibration) -> Result<RawFrame, Problem> {
+        let (color, depth) = rayon::join(
+            || self.color.picture.color(&self.color.topic),
+            || self.depth.picture.depth(&self.depth.topic, given.depth_scale, self.depth.unit),
+        );
+        let (color, (mut depth, depth_scale)) = (color?, depth?);
+        let depth_to_color = match self.placement {
+            Placement::Aligned => None,
+            Placement::SameFrame => Some(Affine3A::IDENTITY),
+            Placement::Apart { depth_to_color, .. } => Some(depth_to_color),
+            Placement::Unknown => return Err(CANNOT_ALIGN.into()),
+        };
+        let geometry = if let Some(depth_to_color) = depth_to_color {
+            let lenses = self.lens(0, color.bounds())?.zip(self.lens(1, depth.bounds())?);
+            let (color, depth) = lenses.ok_or(CANNOT_ALIGN)?;
+            let depth_scale =
+                depth_scale.ok_or("its depth unit is not stated; pass --depth-scale")?;
+            Geometry::Apart(Rig { depth, color, depth_to_color, depth_scale })
+        } else {
+            if depth.bounds() != color.bounds() && depth.bounds().has_shape_of(color.bounds()) {
+                depth = depth.resized(color.bounds());
+            }
+            // Aligned depth has the colour camera's lens, so either's camera_info serves.
+            let has_own = self.lenses[0].as_ref().map_or(true, |lenses| !lenses.is_empty());
+            let intrinsics = match given.intrinsics {
+                None => self.lens(usize::from(!has_own), color.bounds())?.map(Lens::whole),
+                given => given,
+            };
+            Geometry::Aligned(Calibration { intrinsics, depth_scale })
+        };
+        Ok(RawFrame { color, depth, geometry, stamp_ns: self.color.stamp_ns })
+    }
+}
+
+/// Decodes pairs in their order, and refuses those of which one half has frozen. The words of an
+/// error follow "colour images".
+pub(crate) struct Decoder {
+    given: Calibration,
+    developer: Developer,
+    /// The last pair in which both images were new, decoded once it is needed.
+    fresh: Option<(Pair, Option<RawFrame>)>,
+    fresh_pairs: u64,
+    /// Whether depth has ever stood still.
+    has_rested: bool,
+}
+
+impl Decoder {
+    /// What is `given` takes the place of what the messages say.
+    pub fn new(given: Calibration) -> Self {
+        // The given unit does not apply to every encoding, so decoding settles it.
+        let developer = Developer::new(Calibration { depth_scale: None, ..given });
+        Self { given, developer, fresh: None, fresh_pairs: 0, has_rested: false }
+    }
+
+    pub fn raw(&mut self, pair: &Pair) -> Result<RawFrame, Problem> {
+        let raw = pair.decode(self.given).map_err(unusable)?;
+        let same = |a: &Shot, b: &Shot| a.picture.data() == b.picture.data();
+        let unchanged = self.fresh.as_mut().map(|(fresh, decoded)| {
+            ([same(&fresh.color, &pair.color), same(&fresh.depth, &pair.depth)], fresh, decoded)
+        });
+        match unchanged {
+            None | Some(([false, false], ..)) => {
+                (self.fresh, self.fresh_pairs) = (Some((pair.clone(), None)), self.fresh_pairs + 1);
+            }
+            // A slower depth camera's image serves several colour images.
+            Some((_, fresh, _)) if Arc::ptr_eq(&fresh.depth, &pair.depth) => {}
+            Some(([true, true], ..)) => self.has_rested = true,
+            Some(([_, same_depth], fresh, decoded)) => {
+                let before = decoded.take().map_or_else(|| fresh.decode(self.given), Ok);
+                let before = decoded.insert(before.map_err(unusable)?);
+                let [before, now] = [&*before, &raw].map(|raw| (&raw.color, &raw.depth));
+                let never_rested = !self.has_rested && self.fresh_pairs > 1;
+                if same_depth && frozen::depth_is_frozen(before, now, never_rested) {
+                    return Err("whose depth has frozen: it repeats while the colour moves".into());
+                } else if !same_depth && frozen::color_is_frozen(before, now) {
+                    return Err("that have frozen: they repeat while the depth moves".into());
+                }
+                self.has_rested |= same_depth;
+            }
+        }
+        Ok(raw)
+    }
+
+    pub fn frame(&mut self, pair: &Pair) -> Result<Frame, Problem> {
+        let raw = self.raw(pair)?;
+        let mut frame = self.developer.develop(raw).map_err(|error| unusable(problem(error)))?;
+        // librealsense numbers its frames instead.
+        let id = &pair.color.picture.header().frame_id;
+        frame.optical_frame = (!id.is_empty() && !pair.is_native).then(|| id.as_str().into());
+        frame.unit_is_measured = pair.is_native && self.given.depth_scale.is_none();
+        Ok(frame)
+    }
+}
