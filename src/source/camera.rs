@@ -6,6 +6,7 @@ mod process;
 #[doc(hidden)]
 pub mod protocol;
 mod supervisor;
+mod sync;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -89,6 +89,33 @@ fn health_names_the_trouble_and_counts_restarts() {
 }
 
 #[test]
+fn a_stream_that_stops_or_lags_gives_no_result_and_is_named() {
+    for (fault, why) in [
+        ("depth-stuck", "depth has stopped while colour goes on"),
+        ("color-stuck", "colour has stopped while depth goes on"),
+        ("skewed", "depth and colour are too far apart in time"),
+    ] {
+        let place = small_camera();
+        let (child, lines) = start(&mut place.command(&format!("{RUN} --fault {fault}@0+999")));
+        let results = std::thread::spawn(|| lines.count() as u64);
+        eventually(|| {
+            let report =
+                if place.path("health.json").exists() { health(&place) } else { Value::Null };
+            report["restarts"].as_u64() > Some(0)
+                && report["state"] != "streaming"
+                && report["problem"].as_str().is_some_and(|problem| problem.starts_with(why))
+        });
+        kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+        let log = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
+        assert!(log.contains(&format!("a frame is dropped: {why}")), "{log}");
+        assert!(log.contains(&format!("{why}; starting the camera again")), "{log}");
+        // Only the first pair of each start is whole.
+        let count = |name: &str| health(&place)[name].as_u64().unwrap();
+        assert!(count("dropped") > 0 && results.join().unwrap() <= count("restarts") + 1);
+    }
+}
+
+#[test]
 fn a_missing_program_or_library_is_explained() {
     let place = Place::new();
     place.write("absent.toml", "[camera]\ncapture_program = 'absent'");

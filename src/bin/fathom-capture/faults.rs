@@ -4,12 +4,13 @@ use std::io::Write;
 use std::time::Duration;
 
 use fathom::frame::{Image, Lens};
-use fathom::source::camera::protocol::{Report, Request, Shot, monotonic};
+use fathom::source::camera::protocol::{Exposure, Report, Request, monotonic};
 use fathom::source::camera::{Fault, FaultKind};
 
 use crate::{Capture, Outcome, failed, report};
 
 const HOUR_NS: u64 = 3_600_000_000_000;
+const SKEW_NS: u64 = 500_000_000;
 const BURST_S: f64 = 0.3;
 
 pub struct Faults {
@@ -52,8 +53,8 @@ impl Faults {
     /// What becomes of a frame.
     pub fn spoil(&mut self, mut capture: Capture) -> Outcome<Option<Capture>> {
         self.count += 1;
-        let mut jump_ns = 0;
-        if let Some((fault, since_s)) = self.current() {
+        let (mut jump_ns, current) = (0, self.current());
+        if let Some((fault, since_s)) = current {
             match fault.kind {
                 FaultKind::Off => return Err(failed("the camera was unplugged")),
                 FaultKind::Stuck => return Ok(self.last.clone()),
@@ -70,24 +71,45 @@ impl Faults {
                 FaultKind::Slow if !self.count.is_multiple_of(8) => return Ok(None),
                 FaultKind::Intermittent if since_s % (2.0 * BURST_S) < BURST_S => return Ok(None),
                 FaultKind::Slow | FaultKind::Intermittent => {}
+                // These follow the change of clock, below.
+                FaultKind::DepthStuck | FaultKind::ColorStuck | FaultKind::Skewed => {}
                 FaultKind::Resolution => {
                     capture.color = halve(&capture.color, &mut capture.rig.color);
                     capture.depth = halve(&capture.depth, &mut capture.rig.depth);
                 }
                 FaultKind::Wrap if self.wrap.1 != fault.at_s => {
-                    self.wrap = (capture.device_ns, fault.at_s)
+                    self.wrap = (capture.color_exposure.device_ns, fault.at_s)
                 }
                 FaultKind::Wrap => {}
                 FaultKind::Jump => jump_ns = HOUR_NS,
             }
         }
-        capture.device_ns = capture.device_ns.saturating_sub(self.wrap.0).saturating_add(jump_ns);
+        for Exposure { device_ns, .. } in [&mut capture.color_exposure, &mut capture.depth_exposure]
+        {
+            *device_ns = device_ns.saturating_sub(self.wrap.0).saturating_add(jump_ns);
+        }
+        match (current.map(|(fault, _)| fault.kind), self.last.take()) {
+            (Some(FaultKind::DepthStuck), Some(last)) => {
+                (capture.depth, capture.rig.depth) = (last.depth, last.rig.depth);
+                capture.depth_exposure = last.depth_exposure;
+            }
+            (Some(FaultKind::ColorStuck), Some(last)) => {
+                (capture.color, capture.rig.color) = (last.color, last.rig.color);
+                capture.color_exposure = last.color_exposure;
+            }
+            (Some(FaultKind::Skewed), _) => {
+                capture.color_exposure.device_ns =
+                    capture.color_exposure.device_ns.saturating_add(SKEW_NS);
+            }
+            _ => {}
+        }
         self.last = (!self.plan.is_empty()).then(|| capture.clone());
         Ok(Some(capture))
     }
 
     /// Reports a frame that cannot be, or prints noise.
-    fn babble(&self, Capture { mut rig, device_ns, .. }: Capture) {
+    fn babble(&self, mut capture: Capture) {
+        let (rig, device_ns) = (&mut capture.rig, capture.color_exposure.device_ns);
         match self.count % 4 {
             0 => rig.color.width = usize::MAX / 2,
             1 => rig.depth.intrinsics.fx = 0.0,
@@ -98,7 +120,7 @@ impl Faults {
                 let _ = std::io::stdout().write_all(&noise);
             }
         }
-        report(&Report::Frame(Shot { sequence: device_ns, device_ns, arrived_ns: 0, rig }));
+        report(&Report::Frame(capture.shot(device_ns)));
     }
 }
 

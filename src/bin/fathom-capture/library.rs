@@ -4,7 +4,7 @@
 //! an older caller. So each function that the binding calls is defined here, as a jump through an
 //! address that [`load`] fills in. One that is missing from the list is an error at link time.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -60,12 +60,52 @@ forward! {
     rs2_get_frame_number rs2_get_frame_stream_profile rs2_get_frame_stride_in_bytes
     rs2_get_frame_timestamp rs2_get_frame_timestamp_domain rs2_get_frame_width
     rs2_get_librealsense_exception_type rs2_get_option rs2_get_sensors_count rs2_get_stream_profile
-    rs2_get_stream_profile_data rs2_get_stream_profiles rs2_get_stream_profiles_count
+    rs2_get_stream_profiles rs2_get_stream_profiles_count
     rs2_get_video_stream_intrinsics rs2_hardware_reset rs2_is_frame_extendable_to
     rs2_is_option_read_only rs2_is_stream_profile_default rs2_pipeline_profile_get_device
     rs2_pipeline_profile_get_streams rs2_pipeline_start rs2_pipeline_start_with_config
     rs2_pipeline_try_wait_for_frames rs2_query_devices_ex rs2_query_sensors rs2_release_frame
     rs2_set_option rs2_supports_device_info rs2_supports_option
+}
+
+const PROFILE_DATA: &str = "rs2_get_stream_profile_data";
+static PROFILE_DATA_ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+/// The numbers of colour, which follows depth, and of UYVY, the last of the plain pixel formats.
+const LAST_STREAM: c_uint = 2;
+const LAST_FORMAT: c_uint = 14;
+
+/// The binding panics on a stream or format that is newer than itself, even while it only lists a
+/// sensor's modes. So it is told "any", which is 0, for all that Fathom has no use for.
+// SAFETY: nothing else of this name is linked.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rs2_get_stream_profile_data(
+    profile: *const c_void,
+    stream: *mut c_uint,
+    format: *mut c_uint,
+    index: *mut c_int,
+    id: *mut c_int,
+    fps: *mut c_int,
+    error: *mut *mut c_void,
+) {
+    type Real = unsafe extern "C" fn(
+        *const c_void,
+        *mut c_uint,
+        *mut c_uint,
+        *mut c_int,
+        *mut c_int,
+        *mut c_int,
+        *mut *mut c_void,
+    );
+    let (mut its_stream, mut its_format) = (0, 0);
+    // SAFETY: `load` has stored the address, and this is the function's type in every 2.x. The
+    // binding passes pointers that may be written.
+    unsafe {
+        let real =
+            std::mem::transmute::<*mut c_void, Real>(PROFILE_DATA_ADDRESS.load(Ordering::SeqCst));
+        real(profile, &mut its_stream, &mut its_format, index, id, fps, error);
+        stream.write(if its_stream <= LAST_STREAM { its_stream } else { 0 });
+        format.write(if its_format <= LAST_FORMAT { its_format } else { 0 });
+    }
 }
 
 /// Loads the copy that is bundled with this program, or else the machine's newest. It must succeed
@@ -110,7 +150,7 @@ fn open(name: &Path) -> Result<Library, String> {
     if major != 2 || !MINORS.contains(&minor) {
         return Err(format!("it is version {major}.{minor}"));
     }
-    for (function, address) in FUNCTIONS {
+    for (function, address) in FUNCTIONS.iter().chain(&[(PROFILE_DATA, &PROFILE_DATA_ADDRESS)]) {
         // SAFETY: the address is only stored, and the library that it points into is never closed.
         let symbol = unsafe { library.get::<*mut c_void>(*function) }.map_err(cause)?;
         address.store(*symbol, Ordering::SeqCst);

@@ -1,5 +1,7 @@
 //! `fathom-capture`: reads a camera for Fathom, which starts it and kills it.
 
+#[cfg(feature = "realsense")]
+mod devices;
 mod faults;
 #[cfg(feature = "realsense")]
 mod library;
@@ -16,7 +18,9 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use fathom::frame::{ColorImage, DepthImage, Rig};
-use fathom::source::camera::protocol::{Device, Report, Request, SharedFrames, Shot, VERSION};
+use fathom::source::camera::protocol::{
+    Device, Exposure, Report, Request, SharedFrames, Shot, VERSION,
+};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use faults::Faults;
@@ -24,13 +28,24 @@ use faults::Faults;
 /// How often an absent camera is looked for. librealsense's Rust binding has no hot-plug callback.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-/// One frame from a camera.
+/// The newest image of each of a camera's streams.
 #[derive(Clone)]
 struct Capture {
     color: ColorImage,
     depth: DepthImage,
     rig: Rig,
-    device_ns: u64,
+    color_exposure: Exposure,
+    depth_exposure: Exposure,
+    /// Whether the two are timed by the same clock.
+    one_clock: bool,
+}
+
+impl Capture {
+    fn shot(&self, sequence: u64) -> Shot {
+        let Self { rig, color_exposure: color, depth_exposure: depth, one_clock, .. } = *self;
+        let arrived_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Shot { sequence, color, depth, one_clock, arrived_ns, rig }
+    }
 }
 
 /// Why there is no camera, or no frame, as it is reported.
@@ -104,14 +119,11 @@ fn stream(device: &Device, request: &Request) -> Outcome<Infallible> {
     // Never dropped: stopping a camera can hang.
     let (mut camera, mut sequence) = (std::mem::ManuallyDrop::new(camera), 0);
     loop {
-        let Some(Capture { color, depth, rig, device_ns }) = faults.spoil(camera.capture()?)?
-        else {
-            continue;
-        };
-        let arrived_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let Some(capture) = faults.spoil(camera.capture()?)? else { continue };
         sequence += 1;
-        frames.write(sequence, &color, &depth).map_err(failed)?;
-        report(&Report::Frame(Shot { sequence, device_ns, arrived_ns, rig }));
+        let shot = capture.shot(sequence);
+        frames.write(sequence, &capture.color, &capture.depth).map_err(failed)?;
+        report(&Report::Frame(shot));
     }
 }
 

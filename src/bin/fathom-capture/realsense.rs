@@ -1,33 +1,29 @@
 //! A RealSense camera or recording, through librealsense.
 //!
 //! The binding's per-pixel accessors, `Align` and `depth_units()` are avoided: they mistake the
-//! channel order, free twice and leak. Unknown enum values make it panic, which Fathom sees as a
-//! crash of this process and no more.
+//! channel order, free twice and leak. Values that are newer than the binding make it panic, so
+//! calls to it are guarded.
 
-use std::collections::HashSet;
 use std::ffi::CString;
 use std::time::{Duration, Instant};
 
 use fathom::frame::{DepthScale, Distortion, Image, Intrinsics, Lens, Rgb, Rig};
-use fathom::source::camera::protocol::{Device, Report};
+use fathom::source::camera::protocol::{Device, Exposure, Report};
 use fathom::source::camera::{CameraSettings, DeviceInfo};
 use glam::{Affine3A, Mat3};
 use realsense_rust::config::Config;
 use realsense_rust::context::Context;
 use realsense_rust::device::Device as Unit;
 use realsense_rust::frame::{ColorFrame, DepthFrame, FrameEx, ImageFrame};
-use realsense_rust::kind::{
-    Rs2CameraInfo, Rs2DistortionModel, Rs2Format, Rs2Option, Rs2StreamKind,
-};
+use realsense_rust::kind::{Rs2DistortionModel, Rs2Format, Rs2Option};
 use realsense_rust::pipeline::{ActivePipeline, FrameWaitError, InactivePipeline};
 use realsense_rust::sensor::Sensor;
 use realsense_rust::stream_profile::StreamProfile;
 
+use crate::devices::{self, STREAMS, describe, guarded, mode, modes};
 use crate::modes::{Mode, ranked};
 use crate::{Camera, Capture, Outcome, failed, report};
 
-const STREAMS: [(Rs2StreamKind, Rs2Format); 2] =
-    [(Rs2StreamKind::Color, Rs2Format::Rgb8), (Rs2StreamKind::Depth, Rs2Format::Z16)];
 /// The end of a recording looks like a timeout, so a pause this long is taken for it.
 const END_OF_PLAYBACK: Duration = Duration::from_millis(600);
 /// How long a camera takes to leave the bus after a reset.
@@ -44,21 +40,14 @@ struct RealSense {
 /// All use of the binding starts here.
 fn context() -> Outcome<Context> {
     crate::library::load().map_err(Report::Fatal)?;
+    // A panic is reported as the problem that it is, and not printed at each look for a camera.
+    std::panic::set_hook(Box::new(|_| {}));
     Context::new().map_err(failed)
 }
 
 pub fn list() -> Outcome<Vec<DeviceInfo>> {
-    Ok(context()?.query_devices(HashSet::new()).iter().map(describe).collect())
-}
-
-fn describe(unit: &Unit) -> DeviceInfo {
-    let info = |what| unit.info(what).map(|text| text.to_string_lossy().into()).unwrap_or_default();
-    DeviceInfo {
-        name: info(Rs2CameraInfo::Name),
-        serial: info(Rs2CameraInfo::SerialNumber),
-        firmware: info(Rs2CameraInfo::FirmwareVersion),
-        usb: info(Rs2CameraInfo::UsbTypeDescriptor),
-    }
+    let units = devices::connected(&context()?).map_err(failed)?;
+    Ok(units.into_iter().map(|(info, _)| info).collect())
 }
 
 /// Opens a camera, or says that it is waiting for one. A `reset` is done once.
@@ -67,6 +56,10 @@ pub fn open(
     settings: &CameraSettings,
     reset: &mut bool,
 ) -> Outcome<Box<dyn Camera>> {
+    guarded(|| start(device, settings, reset)).map_err(failed)?
+}
+
+fn start(device: &Device, settings: &CameraSettings, reset: &mut bool) -> Outcome<Box<dyn Camera>> {
     let context = context()?;
     let pipeline = InactivePipeline::try_from(&context).map_err(failed)?;
     let pipeline = match device {
@@ -85,7 +78,7 @@ pub fn open(
             })?
         }
         _ => {
-            let unit = find(&context, device)?;
+            let unit = devices::find(&context, device)?;
             if std::mem::take(reset) {
                 unit.hardware_reset();
                 std::thread::sleep(RESET_TIME);
@@ -125,45 +118,13 @@ pub fn open(
         "colour {color}, depth {depth}, {} units a metre",
         rig.depth_scale.units_per_metre()
     );
-    report(&Report::Opened { device: describe(unit), fps: color.fps, mode });
+    report(&Report::Opened { device: describe(unit), fps: [color.fps, depth.fps], mode });
     Ok(Box::new(RealSense {
         pipeline,
         rig,
         playback: playback.then(Instant::now),
         _context: context,
     }))
-}
-
-fn find(context: &Context, device: &Device) -> Outcome<Unit> {
-    let mut units = context.query_devices(HashSet::new());
-    units.retain(|unit| STREAMS.iter().all(|&stream| !modes(unit, stream).is_empty()));
-    units.sort_by_key(|unit| describe(unit).serial);
-    let serials: Vec<_> = units.iter().map(|unit| describe(unit).serial).collect();
-    let why = match device {
-        Device::Serial(wanted) => match serials.iter().position(|serial| serial == wanted) {
-            Some(place) => return Ok(units.swap_remove(place)),
-            None => format!("waiting for the camera {wanted}; those present are {serials:?}"),
-        },
-        _ if units.is_empty() => {
-            "waiting for a camera; if one is plugged in, run `fathom doctor`".into()
-        }
-        _ => return Ok(units.swap_remove(0)),
-    };
-    Err(Report::Waiting(why).into())
-}
-
-fn modes(unit: &Unit, (kind, format): (Rs2StreamKind, Rs2Format)) -> Vec<Mode> {
-    let profiles = unit.sensors().into_iter().flat_map(|sensor| sensor.stream_profiles());
-    profiles.filter(|p| p.kind() == kind && p.format() == format).filter_map(|p| mode(&p)).collect()
-}
-
-fn mode(profile: &StreamProfile) -> Option<Mode> {
-    let size = profile.intrinsics().ok()?;
-    Some(Mode {
-        width: size.width(),
-        height: size.height(),
-        fps: profile.framerate().try_into().ok()?,
-    })
 }
 
 /// The best modes that librealsense can resolve for this camera.
@@ -267,6 +228,12 @@ fn lens(profile: &StreamProfile) -> Outcome<Lens> {
 
 impl Camera for RealSense {
     fn capture(&mut self) -> Outcome<Capture> {
+        guarded(|| self.wait()).map_err(failed)?
+    }
+}
+
+impl RealSense {
+    fn wait(&mut self) -> Outcome<Capture> {
         loop {
             let set = match self.pipeline.wait(Some(Duration::from_millis(100))) {
                 Ok(set) => set,
@@ -288,20 +255,26 @@ impl Camera for RealSense {
                     copy(&color, &self.rig.color, |pixel: [u8; 3]| Rgb::from(pixel))?
                 }
                 Rs2Format::Bgr8 => copy(&color, &self.rig.color, |[b, g, r]| Rgb { r, g, b })?,
-                other => {
-                    return Err(Report::Fatal(format!(
-                        "its colour is {other:?}; name the file itself as the source"
-                    ))
-                    .into());
+                _ => {
+                    let problem =
+                        "its colour is not RGB8 or BGR8; name the file itself as the source";
+                    return Err(Report::Fatal(problem.into()).into());
                 }
             };
-            let (depth, device_ns) = (
-                copy(&depth, &self.rig.depth, u16::from_le_bytes)?,
-                (color.timestamp() * 1e6) as u64,
-            );
-            return Ok(Capture { color: image, depth, rig: self.rig, device_ns });
+            return Ok(Capture {
+                color: image,
+                depth: copy(&depth, &self.rig.depth, u16::from_le_bytes)?,
+                rig: self.rig,
+                color_exposure: exposure(&color),
+                depth_exposure: exposure(&depth),
+                one_clock: color.timestamp_domain() == depth.timestamp_domain(),
+            });
         }
     }
+}
+
+fn exposure<K>(frame: &ImageFrame<K>) -> Exposure {
+    Exposure { number: frame.frame_number(), device_ns: (frame.timestamp() * 1e6) as u64 }
 }
 
 /// A frame's pixels, each made of `N` bytes.

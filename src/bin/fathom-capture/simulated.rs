@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fathom::Frame;
 use fathom::frame::{Distortion, Lens, Rig};
-use fathom::source::camera::protocol::{Report, monotonic};
+use fathom::source::camera::protocol::{Exposure, Report, monotonic};
 use fathom::source::camera::{CameraSettings, DeviceInfo};
 use fathom::source::sim::Sim;
 use glam::Affine3A;
@@ -26,7 +26,11 @@ pub fn open(settings: &CameraSettings) -> Outcome<Box<dyn Camera>> {
     let sim =
         Sim::new(0).with_resolution(width, height).map_err(|e| Report::Fatal(e.to_string()))?;
     let device = DeviceInfo { name: "a simulated camera".into(), ..Default::default() };
-    report(&Report::Opened { device, fps, mode: format!("{width}x{height} at {fps} Hz") });
+    report(&Report::Opened {
+        device,
+        fps: [fps; 2],
+        mode: format!("{width}x{height} at {fps} Hz"),
+    });
     Ok(Box::new(Simulated {
         sim,
         rendered: Vec::new(),
@@ -56,6 +60,14 @@ impl Camera for Simulated {
             depth_to_color: Affine3A::IDENTITY,
             depth_scale: camera.depth_scale,
         };
-        Ok(Capture { color: frame.color().clone(), depth: frame.depth().clone(), rig, device_ns })
+        let exposure = Exposure { number: self.count, device_ns };
+        Ok(Capture {
+            color: frame.color().clone(),
+            depth: frame.depth().clone(),
+            rig,
+            color_exposure: exposure,
+            depth_exposure: exposure,
+            one_clock: true,
+        })
     }
 }

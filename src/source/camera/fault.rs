@@ -9,12 +9,18 @@ use crate::{Error, Result};
 
 /// Something that goes wrong with cameras.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum FaultKind {
     /// The camera is unplugged.
     Off,
     /// The same frame comes again and again.
     Stuck,
+    /// Depth repeats its last image while colour goes on.
+    DepthStuck,
+    /// Colour repeats its last image while depth goes on.
+    ColorStuck,
+    /// Colour is stamped half a second after its depth.
+    Skewed,
     /// The driver blocks for good.
     Hung,
     /// The capture program dies.
@@ -35,9 +41,12 @@ pub enum FaultKind {
 
 impl FaultKind {
     /// Every kind.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 13] = [
         Self::Off,
         Self::Stuck,
+        Self::DepthStuck,
+        Self::ColorStuck,
+        Self::Skewed,
         Self::Hung,
         Self::Crashed,
         Self::Garbage,

@@ -50,8 +50,11 @@ pub struct DeviceInfo {
     pub serial: String,
     /// Its firmware's version.
     pub firmware: String,
-    /// The USB version of its link, such as `3.2`.
+    /// The USB version of its link, such as `3.2`. It is empty on GMSL or Ethernet.
     pub usb: String,
+    /// Its USB product number, in hexadecimal.
+    #[serde(default)]
+    pub product_id: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,7 +65,8 @@ pub enum Report {
     Waiting(String),
     Opened {
         device: DeviceInfo,
-        fps: usize,
+        /// The rates of colour and of depth.
+        fps: [usize; 2],
         mode: String,
     },
     Warning(String),
@@ -75,12 +79,22 @@ pub enum Report {
     Fatal(String),
 }
 
-/// A frame in shared memory.
+/// Which of a stream's images one is, as the camera counts and times them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Exposure {
+    pub number: u64,
+    pub device_ns: u64,
+}
+
+/// A colour image and a depth image in shared memory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shot {
     /// Counts up from 1, and chooses the slot.
     pub sequence: u64,
-    pub device_ns: u64,
+    pub color: Exposure,
+    pub depth: Exposure,
+    /// Whether the two are timed by the same clock.
+    pub one_clock: bool,
     /// On the system clock.
     pub arrived_ns: u64,
     pub rig: Rig,

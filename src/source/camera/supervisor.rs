@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use super::CameraSettings;
 use super::clock::Clock;
 use super::process::{Capture, Heard, request};
-use super::protocol::{Device, Report, Request};
+use super::protocol::{Device, Report, Request, Shot};
+use super::sync::{Mismatch, SyncCheck};
 use crate::source::live::Mailbox;
 use crate::source::raw::{Geometry, RawFrame};
 use crate::{Error, Result};
@@ -16,6 +17,8 @@ const OPEN_DEADLINE: Duration = Duration::from_secs(15);
 const FIRST_FRAME_DEADLINE: Duration = Duration::from_secs(5);
 /// How long a stream may give no new frame, unless that is under three frames.
 const STALL_DEADLINE: Duration = Duration::from_secs(1);
+/// A camera's automatic exposure and white balance take about so many frames to settle.
+const WARM_UP_FRAMES: u32 = 30;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(800);
 const FIRST_RESET_GAP: Duration = Duration::from_secs(10);
@@ -32,13 +35,10 @@ pub(super) fn supervise(
     let mut request = Request { device: Some(device), ..request(settings) };
     let (mut clock, mut policy) = (Clock::default(), Policy::default());
     loop {
-        let mut attempt =
-            Attempt { request: &mut request, clock: &mut clock, mailbox, first_frame: None };
+        let mut attempt = Attempt::new(&mut request, &mut clock, mailbox);
         let Some(problem) = attempt.run()? else { return Ok(()) };
         let streamed = attempt.first_frame.map(|first| first.elapsed());
-        // A recording that is started again would play from its beginning.
-        if matches!(request.device, Some(Device::Playback(_))) && request.settings.faults.is_empty()
-        {
+        if attempt.plays_once() {
             return if streamed.is_some() { Ok(()) } else { Err(Error::Camera { problem }) };
         }
         mailbox.vitals.trouble(format!("{problem}; starting the camera again"));
@@ -51,70 +51,145 @@ pub(super) fn supervise(
     }
 }
 
+/// One run of the capture program.
 struct Attempt<'a> {
     request: &'a mut Request,
     clock: &'a mut Clock,
     mailbox: &'a Mailbox<RawFrame>,
+    sync: SyncCheck,
+    /// The frames still to be passed over while exposure settles.
+    warm_up: u32,
+    /// How long the stream may give no frame.
+    stall: Duration,
+    /// When to give up, and what has gone wrong if that time comes.
+    deadline: (Instant, &'static str),
     first_frame: Option<Instant>,
+    /// Since when no pair has made a frame, and why the last did not.
+    mismatched: Option<(Instant, Mismatch)>,
+    /// Whether that has lasted long enough for health to say so.
+    explained: bool,
+    /// The reasons for a drop that have been logged.
+    logged: Vec<Mismatch>,
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    fn new(request: &'a mut Request, clock: &'a mut Clock, mailbox: &'a Mailbox<RawFrame>) -> Self {
+        let is_real = matches!(request.device, Some(Device::Any | Device::Serial(_)));
+        Self {
+            sync: SyncCheck::new(request.settings.fps),
+            request,
+            clock,
+            mailbox,
+            warm_up: if is_real { WARM_UP_FRAMES } else { 0 },
+            stall: STALL_DEADLINE,
+            deadline: (Instant::now() + OPEN_DEADLINE, "the camera does not open"),
+            first_frame: None,
+            mismatched: None,
+            explained: false,
+            logged: Vec::new(),
+        }
+    }
+
+    /// A recording that is started again would play from its beginning.
+    fn plays_once(&self) -> bool {
+        matches!(self.request.device, Some(Device::Playback(_)))
+            && self.request.settings.faults.is_empty()
+    }
+
     /// Runs one child, and gives the problem that ended it, or `None` at a proper end.
     fn run(&mut self) -> Result<Option<String>> {
-        let mut capture = Capture::start(self.request)?;
-        let mut deadline = (Instant::now() + OPEN_DEADLINE, "the camera does not open");
-        let (mut stall, mut last_device_ns, mut looked) = (STALL_DEADLINE, None, Instant::now());
+        let (mut capture, mut looked) = (Capture::start(self.request)?, Instant::now());
         while !self.mailbox.closed.is_requested() {
             let heard = capture.listen();
             let now = Instant::now();
             // Time in which this process did not run, as under a debugger, is not the camera's.
             if now - std::mem::replace(&mut looked, now) > STALL_DEADLINE / 2 {
-                deadline.0 = deadline.0.max(now + stall);
+                self.deadline.0 = self.deadline.0.max(now + self.stall);
             }
             match heard {
-                Heard::Report(Report::Frame(shot)) if last_device_ns != Some(shot.device_ns) => {
-                    if let Ok(Some((color, mut depth))) = capture.frames.read(&shot) {
-                        depth.clear_saturated();
-                        let stamp_ns = self.clock.stamp(shot.device_ns, shot.arrived_ns);
-                        self.mailbox.post(
-                            RawFrame {
-                                color,
-                                depth,
-                                geometry: Geometry::Apart(shot.rig),
-                                stamp_ns,
-                            },
-                            now,
-                        );
-                        self.first_frame.get_or_insert(now);
-                        (deadline, last_device_ns) =
-                            ((now + stall, "frames have stopped"), Some(shot.device_ns));
-                    }
-                }
-                Heard::Report(Report::Opened { device, fps, mode }) => {
+                Heard::Report(Report::Frame(shot)) => self.receive(&capture, &shot, now),
+                Heard::Report(Report::Opened { device, fps: [color, depth], mode }) => {
                     log::info!("opened {} {}: {mode}", device.name, device.serial);
                     if self.request.device == Some(Device::Any) && !device.serial.is_empty() {
                         self.request.device = Some(Device::Serial(device.serial));
                     }
-                    stall = STALL_DEADLINE.max(Duration::from_secs(3) / fps.clamp(1, 1000) as u32);
-                    deadline =
+                    let slower = color.min(depth).clamp(1, 1000) as u32;
+                    self.stall = STALL_DEADLINE.max(Duration::from_secs(3) / slower);
+                    self.sync = SyncCheck::new(color.max(depth));
+                    self.deadline =
                         (now + FIRST_FRAME_DEADLINE, "the camera opened, but sends no frame");
                 }
                 Heard::Report(Report::Waiting(why)) => {
                     self.mailbox.vitals.trouble(why);
-                    deadline.0 = now + OPEN_DEADLINE;
+                    self.deadline.0 = now + OPEN_DEADLINE;
                 }
                 Heard::Report(Report::Warning(warning)) => log::warn!("{warning}"),
-                Heard::Report(Report::Ended) => break,
+                Heard::Report(Report::Ended) => return Ok(self.end_playback()),
                 Heard::Report(Report::Failed(problem)) => return Ok(Some(problem)),
                 Heard::Report(Report::Fatal(problem)) => return Err(Error::Camera { problem }),
                 Heard::Exited => return capture.cause_of_exit().map(Some),
-                Heard::Report(Report::Frame(_) | Report::Devices(_)) | Heard::Nothing => {}
+                Heard::Report(Report::Devices(_)) | Heard::Nothing => {}
             }
-            if now > deadline.0 {
-                return Ok(Some(deadline.1.into()));
+            if now > self.deadline.0 {
+                let lasting = self.mismatched.filter(|_| self.explained);
+                let mismatch = lasting.map(|(_, why)| why.to_string());
+                return Ok(Some(mismatch.unwrap_or_else(|| self.deadline.1.into())));
             }
         }
         Ok(None)
+    }
+
+    /// The problem with a recording that has played to its end, if it gave no frame.
+    fn end_playback(&mut self) -> Option<String> {
+        let mismatch = self.mismatched.map(|(_, why)| why);
+        self.count_dropped(mismatch);
+        let why = mismatch.map_or("no pair of images comes".into(), |why| why.to_string());
+        let remedy = "name the file itself as the source, which reads every image";
+        let problem = format!("librealsense's playback gives no frame: {why}; {remedy}");
+        (self.first_frame.is_none() && self.plays_once()).then_some(problem)
+    }
+
+    fn count_dropped(&mut self, lost: Option<Mismatch>) {
+        let Some(why) = lost.filter(|_| self.warm_up == 0) else { return };
+        self.mailbox.vitals.dropped.fetch_add(1, Relaxed);
+        if !self.logged.contains(&why) {
+            self.logged.push(why);
+            log::warn!("a frame is dropped: {why}");
+        }
+    }
+
+    /// Posts a pair of images, if they were taken together by a camera that has settled.
+    fn receive(&mut self, capture: &Capture, shot: &Shot, now: Instant) {
+        let Ok(Some((color, mut depth))) = capture.frames.read(shot) else { return };
+        let checked = self.sync.check(shot);
+        self.count_dropped(checked.lost);
+        if let Some(why) = checked.mismatch {
+            let since = self.mismatched.map_or(now, |(since, _)| since);
+            self.mismatched = Some((since, why));
+            // The reason may alternate, so health keeps the first until frames come again.
+            if now - since > self.stall / 2 && !self.explained {
+                self.explained = true;
+                self.mailbox.vitals.trouble(why.to_string());
+            }
+            // A recording's stream may come back, and only playing on can tell.
+            if self.plays_once() {
+                self.deadline.0 = self.deadline.0.max(now + self.stall);
+            }
+            return;
+        }
+        (self.mismatched, self.explained) = (None, false);
+        let stamp_ns = self.clock.stamp(shot.color.device_ns, shot.arrived_ns);
+        // Streams are uneven as they start.
+        let patience = if self.warm_up > 0 { FIRST_FRAME_DEADLINE } else { self.stall };
+        self.deadline = (now + patience, "frames have stopped");
+        if self.warm_up > 0 {
+            self.warm_up -= 1;
+            return;
+        }
+        depth.clear_saturated();
+        let geometry = Geometry::Apart(shot.rig);
+        self.mailbox.post(RawFrame { color, depth, geometry, stamp_ns }, now);
+        self.first_frame.get_or_insert(now);
     }
 }
 
