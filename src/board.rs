@@ -27,9 +27,11 @@ macro_rules! profiles {
     };
 }
 
-/// The first that fits is taken, and an AGX Xavier's name is part of a Xavier NX's.
-const PROFILES: [(&str, &str); 9] = profiles!(
-    "nano" "tx2" "xavier-nx" "agx-xavier" "orin-nano" "orin-nx" "agx-orin" "pi5" "generic"
+/// The first that fits is taken. The last of each family names the chip, and so takes the modules
+/// and carrier boards that have no profile of their own.
+const PROFILES: [(&str, &str); 11] = profiles!(
+    "nano" "tx2-nx" "tx2" "xavier-nx" "agx-xavier" "orin-nano" "orin-nx" "agx-orin" "thor" "pi5"
+    "generic"
 );
 
 /// The defaults that suit one kind of board. Settings and flags take their place.
@@ -122,6 +124,12 @@ impl Board {
         Ok(Self { name: name.into(), ..board })
     }
 
+    /// Whether it is a fault that none of the thermal zones is here. It is not on an x86 machine
+    /// with the generic profile, whose processor looks after its own heat.
+    pub fn needs_heat_watched(&self) -> bool {
+        !self.thermal.limits.is_empty() && (self.name != "generic" || !cfg!(target_arch = "x86_64"))
+    }
+
     /// Keeps this thread, and all that it starts, on the profile's cores, and gives the threads to
     /// use. Cores that are offline or forbidden are passed over; if all are, nothing changes.
     pub fn claim_cores(&self) -> Result<usize> {
@@ -152,6 +160,13 @@ mod tests {
             ("nvidia,p3768-0000+p3767-0005-super\0nvidia,tegra234\0", "orin-nano"),
             ("nvidia,p3768-0000+p3767-0001\0nvidia,tegra234\0", "orin-nx"),
             ("nvidia,p3737-0000+p3701-0005\0nvidia,tegra234\0", "agx-orin"),
+            ("nvidia,p3509-0000+p3636-0001\0nvidia,tegra186\0", "tx2-nx"),
+            ("nvidia,p4071-0000+p3834-0008\0nvidia,p3834-0008\0nvidia,tegra264\0", "thor"),
+            ("nvidia,p2371-2180\0nvidia,tegra210\0", "nano"),
+            ("maker,carrier\0nvidia,tegra186\0", "tx2"),
+            ("nvidia,galen-industrial\0nvidia,tegra194\0", "agx-xavier"),
+            ("maker,carrier\0nvidia,tegra234\0", "agx-orin"),
+            ("maker,carrier\0nvidia,tegra264\0", "thor"),
             ("raspberrypi,5-model-b\0brcm,bcm2712\0", "pi5"),
             ("raspberrypi,4-model-b\0brcm,bcm2711\0", "generic"),
             ("", "generic"),

@@ -42,6 +42,26 @@ impl Default for Thermal {
 }
 
 impl Thermal {
+    /// What to tell the user where [`Thermometer::find`] finds nothing.
+    pub fn why_unwatched(&self) -> String {
+        let mut present: Vec<_> = self.present().map(|(kind, _)| kind).collect();
+        present.sort();
+        present.dedup();
+        format!(
+            "heat is not watched: this machine has the thermal zones {present:?}, and the board's \
+             profile names {:?}",
+            self.zones
+        )
+    }
+
+    /// The type and the folder of each zone that the machine has.
+    fn present(&self) -> impl Iterator<Item = (String, PathBuf)> {
+        let zones = self.folder.read_dir().into_iter().flatten().flatten().map(|zone| zone.path());
+        // Fans and other cooling devices are listed here too.
+        let zones = zones.filter(|zone| !zone.join("cur_state").exists());
+        zones.filter_map(|zone| Some((read_to_string(zone.join("type")).ok()?.trim().into(), zone)))
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         let sound = |l: &Limit| CREDIBLE_C.contains(&l.above_c) && RATES_HZ.contains(&l.rate_hz);
         match self.limits.iter().all(sound) {
@@ -78,19 +98,17 @@ pub struct Thermometer {
     sensors: Vec<PathBuf>,
     /// Each limit, and whether it applies.
     limits: Vec<(Limit, bool)>,
+    /// Whether no zone answered the last time.
+    is_blind: bool,
 }
 
 impl Thermometer {
     /// `None` where the machine has none of the zones.
     pub fn find(thermal: &Thermal) -> Option<Self> {
-        let is_wanted = |zone: &PathBuf| {
-            let kind = read_to_string(zone.join("type")).unwrap_or_default();
-            thermal.zones.iter().any(|wanted| wanted == kind.trim())
-        };
-        let zones = thermal.folder.read_dir().ok()?.flatten().map(|entry| entry.path());
-        let sensors: Vec<_> = zones.filter(is_wanted).map(|zone| zone.join("temp")).collect();
+        let zones = thermal.present().filter(|(kind, _)| thermal.zones.contains(kind));
+        let sensors: Vec<_> = zones.map(|(_, zone)| zone.join("temp")).collect();
         let limits = thermal.limits.iter().map(|&limit| (limit, false)).collect();
-        (!sensors.is_empty()).then_some(Self { sensors, limits })
+        (!sensors.is_empty()).then_some(Self { sensors, limits, is_blind: false })
     }
 
     /// The heat now. Where no zone answers, the limits stay as they were.
@@ -98,6 +116,9 @@ impl Thermometer {
         let millidegrees = |sensor| read_to_string(sensor).ok()?.trim().parse::<f32>().ok();
         let degrees = self.sensors.iter().filter_map(millidegrees).map(|milli| milli / 1e3);
         let temperature_c = degrees.filter(|degrees| CREDIBLE_C.contains(degrees)).reduce(f32::max);
+        if !std::mem::replace(&mut self.is_blind, temperature_c.is_none()) && self.is_blind {
+            log::warn!("heat is not watched: no thermal zone gives a temperature");
+        }
         if let Some(degrees) = temperature_c {
             for (limit, applies) in &mut self.limits {
                 *applies = degrees > limit.above_c - if *applies { COOLING_C } else { 0.0 };
@@ -125,6 +146,7 @@ mod tests {
         write("thermal_zone0/type", "PMIC-Die\n");
         write("thermal_zone0/temp", "100000\n");
         assert!(Thermometer::find(&thermal).is_none());
+        assert!(thermal.why_unwatched().contains(r#"has the thermal zones ["PMIC-Die"]"#));
         write("thermal_zone1/type", "CPU-therm\n");
         write("thermal_zone2/type", "GPU-therm\n");
         write("thermal_zone2/temp", "-256000\n");
