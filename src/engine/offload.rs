@@ -3,6 +3,9 @@
 //! That runtime keeps its stream for each thread, and cuDNN's descriptors and choice of algorithm
 //! for each thread and state. So one thread keeps one state for as long as the graph lives.
 
+#[cfg(any(feature = "cuda", test))]
+mod toolkit;
+
 use std::sync::mpsc::{Sender, channel};
 
 use tract_core::runtime::{Runtime, State, runtime_for_name};
@@ -14,18 +17,24 @@ use super::EngineError;
 use super::operator::values;
 use crate::error::panic_text;
 
+const NEEDS: &str =
+    "it needs CUDA 12.3 or a later 12.x, with cuDNN (nvidia-jetpack, on JetPack 6.1 or 6.2)";
+
 type Outcome<T> = Result<T, EngineError>;
 type Job = (TVec<Tensor>, Sender<Outcome<Vec<Vec<f32>>>>);
 
-/// The CUDA runtime, once its driver and libraries are known to be there.
+/// The CUDA runtime, once its driver and libraries are known to be there and of a release that works.
 pub(super) fn cuda() -> Outcome<&'static dyn Runtime> {
-    let unusable = |error: TractError| {
-        let needs = "it needs CUDA 12.2 or later with cuDNN (nvidia-jetpack, on JetPack 6)";
-        failed(format!("{needs}: {}", error.root_cause()))
-    };
-    runtime_for_name("cuda").map_err(unusable)?.ok_or_else(|| {
+    #[cfg(feature = "cuda")]
+    if let Some(problem) = toolkit::unsupported() {
+        return Err(failed(format!("{NEEDS}, and {problem}")));
+    }
+    let unusable = |error: TractError| failed(format!("{NEEDS}: {}", error.root_cause()));
+    let runtime = runtime_for_name("cuda").map_err(unusable)?.ok_or_else(|| {
         failed("this build has no CUDA support; build it with `--features cuda`".into())
-    })
+    })?;
+    log::info!("starting the GPU; the first time, compiling its kernels takes minutes");
+    Ok(runtime)
 }
 
 fn failed(problem: String) -> EngineError {

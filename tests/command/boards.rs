@@ -120,6 +120,61 @@ fn a_hot_board_slows_down_says_so_and_speeds_up_again() {
 }
 
 #[test]
+fn heat_that_is_not_watched_is_said() {
+    let place = Place::new();
+    place.write("small.toml", SMALL);
+    place.write("zones/0/type", "other-thermal\n");
+    place.write("zones/0/temp", "-256000\n");
+    for (zone, words) in [("CPU-therm", "other-thermal"), ("other-thermal", "gives a temperature")]
+    {
+        let limits = "limits = [{ above_c = 85, rate_hz = 2 }]";
+        place.write(
+            "board.toml",
+            format!("[thermal]\nfolder = 'zones'\nzones = ['{zone}']\n{limits}"),
+        );
+        let log =
+            place.run("run realsense:sim --config small.toml --board board.toml --frames 30").1;
+        assert!(log.contains("warning: heat is not watched") && log.contains(words), "{log}");
+        let findings = place.json("doctor --board board.toml").remove(0)["findings"].take();
+        let mut findings = findings.as_array().unwrap().iter();
+        assert!(findings.any(|found| found["check"] == "heat" && found["verdict"] == "warning"));
+    }
+    assert!(!finding(&place, "--board generic", "heat").is_empty());
+}
+
+#[test]
+fn the_udev_rule_sorts_before_systemd_acts_on_uaccess() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("boards");
+    let names =
+        folder.read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let rules: Vec<_> = names.filter(|name| name.ends_with(".rules")).collect();
+    assert!(matches!(&rules[..], [rule] if rule.as_str() < "71-seat.rules"), "{rules:?}");
+}
+
+#[test]
+fn the_firmware_installer_leaves_only_the_udev_rule_of_the_image_in_use() {
+    let (place, installer) = (Place::new(), include_str!("../../boards/package/install-firmware"));
+    let (functions, _) = installer.split_once("\ncase ").unwrap();
+    let [new, old] = ["70", "99"].map(|number| format!("{number}-fathom-realsense.rules"));
+    place.write(&format!("new/lib/udev/rules.d/{new}"), "new");
+    std::os::unix::fs::symlink(&new, place.path(&format!("new/lib/udev/rules.d/{old}"))).unwrap();
+    place.write(&format!("old/lib/udev/rules.d/{old}"), "old");
+    place.write("rules/other.rules", "");
+    for (image, rule) in [("old", &old), ("new", &new), ("old", &old)] {
+        let script = format!("{functions}\ntrial={image} rules=rules\nput_rule\nls rules");
+        let output = Command::new("sh")
+            .args(["-c", &script])
+            .current_dir(place.path("x").parent().unwrap())
+            .output();
+        assert_eq!(
+            String::from_utf8(output.unwrap().stdout).unwrap(),
+            format!("{rule}\nother.rules\n")
+        );
+        assert_eq!(place.read(&format!("rules/{rule}")), image.as_bytes());
+    }
+}
+
+#[test]
 fn cuda_gives_the_cpus_labels_or_no_result_at_all() {
     let place = Place::new();
     let output = place.command("run sim --frames 1 --json --device cuda").output().unwrap();
@@ -160,6 +215,14 @@ fn in_a_row(messages: &mut impl Iterator<Item = String>, count: usize, fed: bool
         run = if message.contains("WATCHDOG=1") == fed { run + 1 } else { 0 };
         run == count
     })
+}
+
+#[test]
+fn a_start_that_is_at_work_asks_systemd_for_more_time() {
+    let place = Place::new();
+    let (_child, messages) = as_service(&place, &mut place.command("run sim --objects sim"));
+    let mut before_ready = messages.take_while(|message| !message.contains("READY=1"));
+    assert!(before_ready.any(|message| message.contains("EXTEND_TIMEOUT_USEC=60000000")));
 }
 
 #[test]
