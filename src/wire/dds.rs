@@ -97,8 +97,7 @@ impl Node {
         if reach.localhost_only {
             builder = builder.with_only_networks([Ipv4Addr::LOCALHOST]);
         }
-        let participant = sockets::adjusted(reach.localhost_only, || builder.build())?;
-        let dds = Participant::new(participant.map_err(failed("join the ROS 2 domain"))?)?;
+        let dds = Participant::new(sockets::join(builder, reach.localhost_only)?)?;
         Ok(Self { graph: Graph::new(&dds, name)?, dds, reach })
     }
 
