@@ -85,14 +85,13 @@ fn pose(object: &Object) -> Pose {
     }
 }
 
-/// An unknown object has no hypothesis.
-fn results(object: &Object) -> Vec<ObjectHypothesisWithPose> {
+fn results(object: &Object, hypothesis: Option<ObjectHypothesis>) -> Vec<ObjectHypothesisWithPose> {
     let posed = |hypothesis| ObjectHypothesisWithPose {
         hypothesis,
         pose: pose(object),
         ..Default::default()
     };
-    hypothesis(&object.prediction).into_iter().map(posed).collect()
+    hypothesis.into_iter().map(posed).collect()
 }
 
 pub(super) fn scene(result: &Recognition, header: &Header) -> Option<Classification> {
@@ -108,7 +107,7 @@ pub(super) fn detections_2d(result: &Recognition, header: &Header) -> Detection2
             BoundingBox2D { center, theta: 0.0, size: [rect.width() as f64, rect.height() as f64] };
         Detection2D {
             header: header.clone(),
-            results: results(object),
+            results: results(object, hypothesis(&object.prediction)),
             bbox,
             id: object.id.to_string(),
         }
@@ -122,9 +121,12 @@ pub(super) fn detections_2d(result: &Recognition, header: &Header) -> Detection2
 pub(super) fn detections_3d(result: &Recognition, header: &Header) -> Detection3DArray {
     let detection = |object: &Object| {
         let bbox = BoundingBox3D { center: pose(object), size: object.found.size_m.map(f64::from) };
+        // RViz's display of these reads the first hypothesis unchecked. So an unknown object has
+        // one too, with no class and a score of 0.
+        let hypothesis = hypothesis(&object.prediction).unwrap_or_default();
         Detection3D {
             header: header.clone(),
-            results: results(object),
+            results: results(object, Some(hypothesis)),
             bbox,
             id: object.id.to_string(),
         }

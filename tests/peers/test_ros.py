@@ -15,6 +15,7 @@ import pytest
 from conftest import FATHOM
 from cyclone import LATCHED, SENSOR, Camera, Peer, only_loopback, stamp_ns, until
 from rosbags.highlevel import AnyReader
+from test_recordings import messages
 
 EPOCH_NS = 1_700_000_000 * 10**9
 STAMPS = (EPOCH_NS + index * 33_333_333 for index in itertools.count())
@@ -113,8 +114,8 @@ def answered(camera, frame, *topics):
     def attempt():
         by_stamp = [{stamp_ns(message): message for message in topic()} for topic in topics]
         for stamp in sent:
-            if all(stamp in messages for messages in by_stamp):
-                return [messages[stamp] for messages in by_stamp]
+            if all(stamp in seen for seen in by_stamp):
+                return [seen[stamp] for seen in by_stamp]
         sent.append(next(STAMPS))
         camera.send(sent[-1], *frame)
 
@@ -153,9 +154,9 @@ def test_frames_in_give_what_the_same_files_give(
             line["objects"], flat.detections, solid.detections, strict=True
         ):
             assert box.id == body.id == str(found["id"]) and box.header == flat.header
-            for results in [box.results, body.results]:
+            for results, unknown in [(box.results, []), (body.results, [""])]:
                 labels = [result.hypothesis.class_id for result in results]
-                assert labels == ([found["label"]] if found["label"] else [])
+                assert labels == ([found["label"]] if found["label"] else unknown)
                 assert all(result.pose.pose == body.bbox.center for result in results)
             centre = np.array(numbers(box.bbox.center.position, "xy"))
             half = np.array([box.bbox.size_x, box.bbox.size_y]) / 2
@@ -165,6 +166,23 @@ def test_frames_in_give_what_the_same_files_give(
             assert stated + numbers(body.bbox.size, "xyz") == pytest.approx(
                 found["position_m"] + found["orientation"] + found["size_m"], abs=1e-4
             )
+
+
+def test_an_unknown_object_has_the_hypothesis_that_rviz_reads(start, join):
+    peer = join()
+    topics = [peer.subscriber(*topic) for topic in [FLAT, SOLID]]
+    child = start("run sim --realtime --ros --scene none --record run.mcap")
+    live = [until(topic)[0] for topic in topics]
+    child.send_signal(signal.SIGINT)
+    assert child.wait(90) == 0
+    recorded = [messages("run.mcap", name)[0] for name, _ in [FLAT, SOLID]]
+    for flat, solid in [live, recorded]:
+        assert flat.detections and solid.detections
+        assert not any(box.results for box in flat.detections)
+        for body in solid.detections:
+            (result,) = body.results
+            assert (result.hypothesis.class_id, result.hypothesis.score) == ("", 0)
+            assert result.pose.pose == body.bbox.center
 
 
 @pytest.mark.parametrize("form", ["extrinsics", "tf"])
