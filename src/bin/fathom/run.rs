@@ -82,7 +82,8 @@ impl Run {
             .transpose()?;
         let address = self.view.bind(settings)?;
         let node = self.ros.as_ref().or(settings.ros.as_ref());
-        let mut pipeline = self.pipeline(settings, address.is_some() || node.is_some())?;
+        let teachable = address.is_some() || node.is_some();
+        let mut pipeline = crate::service::starting(|| self.pipeline(settings, teachable))?;
         let teacher = pipeline.watch()?;
         let mut results =
             pipeline.run(early.map_or_else(|| self.source.open(settings, &stop), Ok)?);

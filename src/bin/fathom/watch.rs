@@ -93,6 +93,9 @@ pub fn watching<T>(
         None => Ok(()),
     };
     let (done, thermometer) = (Stop::default(), Thermometer::find(&settings.profile.thermal));
+    if thermometer.is_none() && health.is_live() && settings.profile.needs_heat_watched() {
+        log::warn!("{}", settings.profile.thermal.why_unwatched());
+    }
     if file.is_none() && !health.is_live() && thermometer.is_none() && !service::is_managed() {
         return Ok(work());
     }
