@@ -11,7 +11,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tract_onnx::pb::NodeProto;
 
-use super::foreign::{Foreign, check_input};
+use super::foreign::{Foreign, feed};
 use super::graph::Graph;
 use super::{BackboneSpec, InputSpec, MAX_MODEL_BYTES, Taps, hub};
 use crate::{Error, Result, files};
@@ -141,11 +141,11 @@ fn from_weights(kind: Architecture, bytes: &[u8], input: &InputSpec) -> Result<B
 
 fn from_onnx(path: &Path, input: &InputSpec) -> Result<Built> {
     let fail = |problem| Error::model(&path.display().to_string(), problem);
-    let Foreign { graph, inputs, outputs } = Foreign::read(path)?;
+    let Foreign { mut graph, inputs, outputs } = Foreign::read(path)?;
     let [image] = inputs.as_slice() else {
         return Err(fail(format!("a backbone has one input, not {}", inputs.len())));
     };
-    check_input(image, [1, 3, input.height, input.width]).map_err(fail)?;
+    feed(&mut graph, image, [1, 3, input.height, input.width]).map_err(fail)?;
     let tap = |name: &String| Tap {
         name: name.clone(),
         tensor: name.clone(),

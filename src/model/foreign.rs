@@ -1,5 +1,7 @@
 //! Reading an ONNX network that another program wrote.
 
+mod normalise;
+
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -14,7 +16,7 @@ use crate::{Error, Result, files};
 /// The oldest operator set in which the nodes that Fathom adds mean what it expects.
 const OLDEST_OPSET: i64 = 11;
 
-/// A network with its weights in memory, wherever the file kept them.
+/// A network with its nodes in order, and its weights in memory as f32.
 pub(super) struct Foreign {
     pub graph: Graph,
     pub inputs: Vec<ValueInfoProto>,
@@ -46,23 +48,42 @@ impl Foreign {
         for tensor in graph.initializer.iter_mut().filter(|t| !t.external_data.is_empty()) {
             inline(tensor, files::folder_of(path), &mut room).map_err(&fail)?;
         }
+        normalise::to_f32(&mut graph);
         let stored: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
         graph.input.retain(|input| !stored.contains(&input.name));
         Ok(Self {
             inputs: graph.input,
             outputs: graph.output.into_iter().map(|output| output.name).collect(),
-            graph: Graph::new(graph.node, graph.initializer, opset, ir_version.max(4)),
+            graph: Graph::new(
+                normalise::sort(graph.node),
+                graph.initializer,
+                opset,
+                ir_version.max(4),
+            ),
         })
     }
 }
 
-/// Says how a declared input differs from `shape`, if it does. Sides that are not fixed, and the
-/// batch, fit anything.
-pub(super) fn check_input(input: &ValueInfoProto, shape: [usize; 4]) -> Result<(), String> {
+/// Makes the network take `shape`, which is NCHW, at a declared input, or says how the two differ.
+/// An NHWC input gets a transposition. Sides that are not fixed, and the batch, fit anything.
+pub(super) fn feed(
+    graph: &mut Graph,
+    input: &ValueInfoProto,
+    shape: [usize; 4],
+) -> Result<(), String> {
+    const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
     let declared = declared_shape(input);
-    let fits = |(declared, side): (&Option<usize>, usize)| declared.is_none_or(|d| d == side);
-    if declared.is_empty() || (declared.len() == 4 && declared.iter().zip(shape).skip(1).all(fits))
-    {
+    let fits = |shape: [usize; 4]| {
+        let mut sides = declared.iter().zip(shape).skip(1);
+        declared.len() == 4 && sides.all(|(own, side)| own.is_none_or(|d| d == side || d == 0))
+    };
+    if declared.is_empty() || fits(shape) {
+        return Ok(());
+    } else if fits(CHANNELS_LAST.map(|axis| shape[axis])) {
+        let transposed = graph.rename(&input.name, &format!("{}/nhwc", input.name));
+        graph.transpose(&input.name, &CHANNELS_LAST.map(|axis| axis as i64));
+        graph.nodes.rotate_right(1);
+        graph.nodes[0].output = vec![transposed];
         return Ok(());
     }
     let sides: Vec<_> = declared.iter().map(|d| d.map_or("?".into(), |d| d.to_string())).collect();

@@ -1,19 +1,38 @@
 //! The graph of a classifier trained elsewhere, with Fathom's names for its inputs and output.
 
+use std::collections::HashMap;
 use std::path::Path;
 
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use tract_onnx::pb::ModelProto;
 
 use super::backbone::{copy_stream, share_weights};
-use super::foreign::{Foreign, check_input};
-use super::graph::{Attribute, input_ports, port};
+use super::foreign::{Foreign, feed};
+use super::graph::{Attribute, Graph, input_ports, port};
 use super::{InputSpec, SCORES};
+use crate::engine::{Engine, EngineError, EngineOptions, Spread};
 use crate::{Error, Result};
 
-/// Reads the network at `path`. Its first output becomes `scores`, through a softmax unless it
-/// ends in one. That output's shape is left unstated.
-pub(crate) fn imported_graph(path: &Path, input: &InputSpec) -> Result<ModelProto> {
-    let fail = |problem: String| Error::model(&path.display().to_string(), problem);
+/// Operators whose outputs are values of their first input: moved, chosen or rounded.
+const KEEP_VALUES: &str = "Cast CastLike Clip DequantizeLinear Dropout Expand Flatten Gather \
+                           Identity QuantizeLinear Reshape Slice Split Squeeze Transpose Unsqueeze";
+/// A network that makes probabilities in a way of its own has one of these.
+const NORMALISERS: [&str; 3] = ["Softmax", "Exp", "Div"];
+/// Logits can add up to 1 by chance for one random input, but not for this many.
+const PROBES: usize = 3;
+/// How far rounding takes a sum of probabilities from 1.
+const SUM_SLACK: f32 = 1e-3;
+
+/// Reads the network at `path`, whose first output has a value for each of `labels`. That becomes
+/// `scores`, with a probability for each distinct label. Those labels are returned too.
+pub(crate) fn imported_graph(
+    path: &Path,
+    input: &InputSpec,
+    labels: &[String],
+) -> Result<(ModelProto, Vec<String>)> {
+    let name = path.display().to_string();
+    let fail = |problem: String| Error::model(&name, problem);
     let Foreign { mut graph, mut inputs, outputs } = Foreign::read(path)?;
     let wanted = input.tensors();
     if inputs.len() != wanted.len() {
@@ -26,19 +45,97 @@ pub(crate) fn imported_graph(path: &Path, input: &InputSpec) -> Result<ModelProt
     }
     inputs.sort_by_key(|input| input.name.to_lowercase().contains("depth"));
     for (declared, &(_, channels)) in inputs.iter().zip(&wanted) {
-        check_input(declared, [1, channels, input.height, input.width]).map_err(&fail)?;
+        feed(&mut graph, declared, [1, channels, input.height, input.width]).map_err(&fail)?;
     }
     let output = outputs.first().ok_or_else(|| fail("it has no output".into()))?;
-    let last = graph.nodes.iter().find(|node| node.output.contains(output));
-    let ends_in_softmax = last.is_some_and(|node| node.op_type == "Softmax");
+    let ends_in_probabilities = matches!(last_operator(&graph, output), "Softmax" | "Sigmoid");
+    let can_normalise = graph.nodes.iter().any(|node| NORMALISERS.contains(&&*node.op_type));
 
     share_weights(&mut graph);
     let names: Vec<_> = inputs.iter().zip(&wanted).map(|(i, w)| (i.name.as_str(), w.0)).collect();
     graph.nodes = copy_stream(&graph.nodes, "network", &names);
     let mut scores = graph.reshape(&format!("network/{output}"), &[1, -1]);
-    if !ends_in_softmax {
+    let bare = graph.clone().into_onnx(input_ports(input), vec![port(&scores, &[])]);
+    let answers = probe(&bare).map_err(Error::engine(&name))?;
+    if let Some(count) = answers.iter().map(Vec::len).find(|&count| count != labels.len()) {
+        let labels = labels.len();
+        return Err(fail(format!(
+            "it gives {count} scores for {labels} labels; list one label a score"
+        )));
+    }
+    if ends_in_probabilities && answers.iter().flatten().all(|&score| score == 1.0) {
+        return Err(fail("every score is 1, so its softmax is over the wrong axis".into()));
+    }
+    if !(ends_in_probabilities || (can_normalise && answers.iter().all(|a| is_distribution(a)))) {
         scores = graph.op_with("Softmax", &[&scores], &[("axis", Attribute::Int(1))]);
     }
+    let (scores, labels) = add_up_repeats(&mut graph, scores, labels);
     graph.rename(&scores, SCORES);
-    Ok(graph.into_onnx(input_ports(input), vec![port(SCORES, &[])]))
+    Ok((graph.into_onnx(input_ports(input), vec![port(SCORES, &[1, labels.len()])]), labels))
+}
+
+/// The last operator on the way to `tensor` that computes anything.
+fn last_operator<'g>(graph: &'g Graph, mut tensor: &'g String) -> &'g str {
+    for node in graph.nodes.iter().rev() {
+        if node.output.contains(tensor) {
+            match node.input.first() {
+                Some(input) if KEEP_VALUES.split(' ').any(|op| op == node.op_type) => {
+                    tensor = input
+                }
+                _ => return &node.op_type,
+            }
+        }
+    }
+    ""
+}
+
+/// What a graph with one output gives for a few random inputs.
+fn probe(onnx: &ModelProto) -> Result<Vec<Vec<f32>>, EngineError> {
+    let engine = Engine::compile(onnx, &EngineOptions::default())?;
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
+    let answer = |_| {
+        let noise = |shape: Vec<usize>| -> Vec<f32> {
+            (0..shape.iter().product::<usize>()).map(|_| random.random()).collect()
+        };
+        let inputs: Vec<_> = engine.input_shapes().into_iter().map(noise).collect();
+        let (inputs, mut outputs) = (Vec::from_iter(inputs.iter().map(Vec::as_slice)), Vec::new());
+        engine.run(&inputs, &mut outputs, Spread::Pool).map(|()| outputs.concat())
+    };
+    (0..PROBES).map(answer).collect()
+}
+
+fn is_distribution(values: &[f32]) -> bool {
+    values.iter().all(|&value| value >= 0.0) && (values.iter().sum::<f32>() - 1.0).abs() < SUM_SLACK
+}
+
+/// Gives a label that is listed several times one score, the sum of its own, at its first place.
+fn add_up_repeats(graph: &mut Graph, scores: String, labels: &[String]) -> (String, Vec<String>) {
+    let (mut firsts, mut repeats, mut classes) = (Vec::new(), Vec::new(), HashMap::new());
+    for (place, label) in labels.iter().enumerate() {
+        match classes.get(label) {
+            Some(&class) => repeats.push((place as i64, class)),
+            None => {
+                classes.insert(label, firsts.len());
+                firsts.push(place as i64);
+            }
+        }
+    }
+    let distinct: Vec<_> = firsts.iter().map(|&place| labels[place as usize].clone()).collect();
+    if repeats.is_empty() {
+        return (scores, distinct);
+    }
+    let mut additions = vec![0.0; repeats.len() * distinct.len()];
+    for (row, &(place, class)) in repeats.iter().enumerate() {
+        log::info!("output {place} repeats the label {:?}, and adds to its score", distinct[class]);
+        additions[row * distinct.len() + class] = 1.0;
+    }
+    let additions = graph.weights("labels.repeats", &[repeats.len(), distinct.len()], &additions);
+    let [first, repeated] = [firsts, repeats.iter().map(|&(place, _)| place).collect()].map(|at| {
+        let places = graph.integers(&at);
+        graph.op_with("Gather", &[&scores, &places], &[("axis", Attribute::Int(1))])
+    });
+    let added = graph.op("MatMul", &[&repeated, &additions]);
+    // Sigmoids, unlike a softmax, can add up to more than 1.
+    let (sum, one) = (graph.op("Add", &[&first, &added]), graph.scalar(1.0));
+    (graph.op("Min", &[&sum, &one]), distinct)
 }

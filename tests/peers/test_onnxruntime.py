@@ -104,6 +104,17 @@ def test_import_keeps_the_classifiers_answers(fathom, layout, channels, last):
     np.testing.assert_allclose(example["scores"], odds / odds.sum(), atol=1e-4)
 
 
+def test_a_repeated_label_gets_the_sum_of_its_scores(fathom):
+    save_network({"x": 3}, "Softmax", opset=11)
+    Path("labels.txt").write_text("crane\nother\ncrane")
+    Path("recipe.toml").write_text("[input]\nlayout = 'color'\nwidth = 64\nheight = 48")
+    fathom(IMPORT)
+    example = agrees(fathom, "model.onnx")
+    (original,) = onnxruntime.InferenceSession("net.onnx").run(None, {"x": example["color"]})
+    first, other, last = original[0]
+    np.testing.assert_allclose(example["scores"], [[first + last, other]], atol=1e-4)
+
+
 def test_import_says_what_does_not_fit(fathom):
     recipe = "[input]\nlayout = 'color'\nwidth = 64\nheight = 48"
     Path("recipe.toml").write_text(recipe)
