@@ -9,6 +9,7 @@ mod nyu;
 mod protocols;
 mod simulated;
 mod taught;
+mod unreadable;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -20,7 +21,8 @@ use crate::frame::{Calibration, Frame, Mask, Subject, Target};
 use crate::source::FrameFiles;
 use crate::{Error, Result};
 pub use protocols::{Protocol, Trial, TrialOptions};
-pub use taught::{Lesson, TaughtFolder};
+pub use taught::{Forgotten, Lesson, RESTORABLE_DAYS, TaughtFolder};
+pub(crate) use unreadable::warn_left_out;
 
 /// What a sample is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,6 +135,15 @@ impl Dataset {
     /// Opens a folder with an `index.csv`, one sub-folder a label, or the Washington, SUN RGB-D or
     /// NYU V2 layout. `path` may also be the CSV or `.mat` file itself, or `sim` for simulated objects.
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_with(path, folders::read)
+    }
+
+    /// As [`Self::open`], leaving out with a warning the images that lack their partners.
+    pub(crate) fn open_taught(path: &Path) -> Result<Self> {
+        Self::open_with(path, folders::read_paired)
+    }
+
+    fn open_with(path: &Path, read_folders: fn(&Path) -> Result<Vec<Sample>>) -> Result<Self> {
         if path == Path::new("sim") {
             return Ok(simulated::with_splits());
         }
@@ -141,7 +152,7 @@ impl Dataset {
         }
         let samples = match index::find(path)? {
             Some(index) => index::read(&index)?,
-            None => folders::read(path)?,
+            None => read_folders(path)?,
         };
         if samples.is_empty() {
             let problem = "no samples; it needs an index.csv with the columns color, depth and \
@@ -189,6 +200,16 @@ impl Dataset {
     pub fn labels(&self) -> Vec<String> {
         let labels: BTreeSet<_> = self.samples.iter().map(|sample| &sample.label).collect();
         labels.into_iter().cloned().collect()
+    }
+
+    /// The files that it is read from: its index, and its samples' images and calibration.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let index = nyu::find(&self.path).or_else(|| index::find(&self.path).ok()?);
+        let files = self.samples.iter().filter_map(|sample| match &sample.pixels {
+            Pixels::Files(files) => Some(files.paths().cloned()),
+            Pixels::Memory(_) => None,
+        });
+        index.into_iter().chain(files.flatten())
     }
 
     /// Reads a sample's pixels.

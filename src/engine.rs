@@ -94,6 +94,11 @@ impl Precision {
         Some(Self::of(&**kernels::available().first()?)).filter(|&fastest| fastest != Self::F32)
     }
 
+    /// Whether this CPU has the instructions for it.
+    pub fn is_available(self) -> bool {
+        self == Self::F32 || kernels::available().iter().any(|kernels| Self::of(&**kernels) == self)
+    }
+
     /// The narrowest that an instruction set has.
     fn of(kernels: &dyn Kernels) -> Self {
         match kernels.traits().narrow {

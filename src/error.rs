@@ -20,6 +20,10 @@ pub enum Error {
     #[error("{}: {problem}", path.display())]
     Input { path: PathBuf, problem: String },
 
+    /// Writing an output would destroy another file, which is left as it was.
+    #[error("will not write {}: {conflict}", path.display())]
+    Output { path: PathBuf, conflict: crate::files::Conflict },
+
     /// A frame's parts do not fit together.
     #[error("bad frame: {problem}")]
     Frame { problem: String },
@@ -54,6 +58,14 @@ pub enum Error {
         cache.display()
     )]
     Download { url: String, problem: String, cache: PathBuf },
+
+    /// The cached copy of a backbone's weights is damaged, and no other could be fetched.
+    #[error(
+        "the cached weights {} are damaged: they do not have the SHA-256 {sha256}. Copy {url} \
+         there, or connect to a network and run this again ({problem})",
+        cache.display()
+    )]
+    DamagedWeights { cache: PathBuf, sha256: String, url: String, problem: String },
 
     /// A model's graph cannot be compiled or run.
     #[error("model {name}: {cause}")]

@@ -1,13 +1,19 @@
-//! Reading files within a limit, and writing them whole or not at all.
+//! Reading files within a limit, writing them whole or not at all, and what an output may replace.
 
-use std::fs::{self, File, Permissions};
-use std::io::{Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+mod outputs;
+mod pending;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
+pub(crate) use outputs::contains;
+pub use outputs::{Conflict, OutputFile, OutputKind, Outputs};
+pub use pending::PendingFile;
 
 /// The largest settings or calibration file.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
@@ -57,45 +63,7 @@ pub(crate) fn stamp(path: &Path) -> Option<[i64; 6]> {
     Some([inode, length, stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()])
 }
 
-/// A file that takes its name only when it is complete. Making one before long work finds an
-/// unwritable place early.
-pub struct PendingFile {
-    temporary: tempfile::NamedTempFile,
-    path: PathBuf,
-}
-
-impl PendingFile {
-    /// Reserves a hidden file beside `path`.
-    pub fn create(path: &Path) -> Result<Self> {
-        if path.exists() && !path.is_file() {
-            return Err(Error::input(path, "not a regular file; name a file to write"));
-        }
-        let temporary = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder_of(path))
-            .map_err(Error::io("write", path))?;
-        Ok(Self { temporary, path: path.into() })
-    }
-
-    /// Writes a part of the file, for one that is too large to hold.
-    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.temporary.write_all(bytes).map_err(Error::io("write", &self.path))
-    }
-
-    /// Writes `bytes`, waits for the disk, and replaces whatever had the name.
-    pub fn finish(self, bytes: &[u8]) -> Result<()> {
-        let Self { mut temporary, path } = self;
-        let commit = || {
-            temporary.write_all(bytes)?;
-            temporary.as_file().sync_all()?;
-            temporary.persist(&path)?;
-            File::open(folder_of(&path))?.sync_all()
-        };
-        commit().map_err(Error::io("write", &path))
-    }
-}
-
-/// Writes a file whole or not at all.
+/// Writes a file whole or not at all, in place of whatever is there. [`OutputFile`] looks first.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     PendingFile::create(path)?.finish(bytes)
 }

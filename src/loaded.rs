@@ -65,8 +65,8 @@ impl Model {
     /// Compiles a model, and checks that it gives the answer stored in it.
     pub fn new(file: &ModelFile, options: &ModelOptions) -> Result<Self> {
         let narrow = options.preferred.or_else(Precision::narrow);
-        let narrow = narrow.filter(|_| file.metadata.narrow_by_default);
-        let precision = match (options.device, options.precision) {
+        let narrow = narrow.filter(|&narrow| file.metadata.allows(narrow));
+        let wanted = match (options.device, options.precision) {
             (Device::Cpu, given) => given.or(narrow).unwrap_or_default(),
             (Device::Cuda, _) if file.metadata.method == MethodKind::Sparse => {
                 return Err(Error::model(&file.name, "a sparse model runs only on --device cpu"));
@@ -76,33 +76,56 @@ impl Model {
                 return Err(Error::setting("precision", format!("CUDA runs f32, not {narrow}")));
             }
         };
-        let model = Self::compile(file, precision, options.device)?;
-        known_answer::check(&model)?;
-        Ok(model)
+        let model = Self::compile(file, wanted, options.device)?;
+        if options.precision.is_some_and(|given| given != model.precision) {
+            let lacks = if wanted.is_available() {
+                "it has no layers"
+            } else {
+                "this CPU has no instructions"
+            };
+            log::warn!("{} runs in f32, since {lacks} for {wanted}", file.name);
+        }
+        match known_answer::check(&model) {
+            // The default is the fastest arithmetic that gives the known answer.
+            Err(narrow) if options.precision.is_none() && model.precision != Precision::F32 => {
+                let exact = Self::compile(file, Precision::F32, options.device)?;
+                known_answer::check(&exact)?;
+                log::debug!("{narrow}");
+                log::warn!("{} misses its known answer in {wanted}, so it runs in f32", file.name);
+                Ok(exact)
+            }
+            checked => checked.map(|()| model),
+        }
     }
 
-    pub(crate) fn untested(file: &ModelFile, precision: Precision) -> Result<Self> {
-        Self::compile(file, precision, Device::Cpu)
-    }
-
-    fn compile(file: &ModelFile, precision: Precision, device: Device) -> Result<Self> {
+    /// Compiles in `wanted` where both the CPU and the model can, and otherwise in f32.
+    fn compile(file: &ModelFile, wanted: Precision, device: Device) -> Result<Self> {
         let ModelFile { name, metadata, onnx, checksum } = file;
+        let can_narrow = metadata.method != MethodKind::Sparse && !metadata.ranges.is_empty();
+        let precision = if can_narrow && wanted.is_available() { wanted } else { Precision::F32 };
         let scores = (!metadata.labels.is_empty()).then_some(SCORES);
         let embedding = (metadata.embedding_length() > 0).then_some(EMBEDDING);
         let outputs = scores.into_iter().chain(embedding).map(String::from).collect();
         let ranges = metadata.ranges.clone();
         let options = EngineOptions { outputs, precision, ranges, device, ..Default::default() };
-        let (method, precision): (Box<dyn Method>, _) = match metadata.method {
-            MethodKind::Sparse => (Box::new(SparseMethod::new(file)?), Precision::F32),
-            _ => (Box::new(Network::new(name, onnx, &metadata.input, &options)?), precision),
+        let method: Box<dyn Method> = match metadata.method {
+            MethodKind::Sparse => Box::new(SparseMethod::new(file)?),
+            _ => Box::new(Network::new(name, onnx, &metadata.input, &options)?),
         };
         let (name, checksum, metadata) = (name.clone(), checksum.clone(), metadata.clone());
         Ok(Self { name, checksum, metadata, precision, device, method })
     }
 
-    /// Runs a finished model in f32, and stores what it answers for later loads to check.
+    /// Runs a finished model in f32, and stores what it answers for later loads to check. Narrow
+    /// arithmetic that misses that answer is no longer its default.
     pub(crate) fn seal(file: &mut ModelFile) -> Result<()> {
-        file.metadata.known_answer = known_answer::take(&Self::untested(file, Precision::F32)?)?;
+        let exact = Self::compile(file, Precision::F32, Device::Cpu)?;
+        file.metadata.known_answer = known_answer::take(&exact)?;
+        if let Some(narrow) = Precision::narrow().filter(|&narrow| file.metadata.allows(narrow))
+            && known_answer::check(&Self::compile(file, narrow, Device::Cpu)?).is_err()
+        {
+            file.metadata.allow_down_to(Precision::F32);
+        }
         Ok(())
     }
 

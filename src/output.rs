@@ -9,7 +9,7 @@ mod text;
 mod viewer;
 
 pub use json::json_line;
-pub use picture::annotated_png;
+pub use picture::{annotated, annotated_png, save_picture};
 pub use recorder::Recorder;
 pub use ros::{Ros, RosSettings};
 pub use text::{plain, readable};

@@ -1,7 +1,8 @@
 //! A model's place on a robot: a link that points at one of its versions.
 //!
 //! The link is the only state, and one rename switches it. Versions are numbered, so the one before
-//! the link's is where a rollback goes, and any after it is left over and can be removed.
+//! the link's is where a rollback goes, and any after it is left over and can be removed. If a
+//! file takes the link's place, it counts as newer than every version.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -9,11 +10,15 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::{Trial, Tried};
+use crate::files::OutputKind;
 use crate::model::{MAX_MODEL_BYTES, ModelFile};
 use crate::{Error, Progress, Result, files};
 
 /// So many earlier updates are kept, besides the first model.
 const KEPT: usize = 2;
+
+/// Ends the name of a version that a rollback has left. The next update removes it.
+const ROLLED_BACK: &str = "rolled-back";
 
 /// The path that a running Fathom reads a model from, held against other updates.
 pub struct Slot {
@@ -50,6 +55,9 @@ impl Slot {
         trial: &Trial,
         progress: &dyn Progress,
     ) -> Result<Option<Tried>> {
+        if self.numbers().is_empty() {
+            OutputKind::ANY_MODEL.check_replaces(&self.path)?;
+        }
         // What is written is what was tried, whatever happens to the file meanwhile.
         let bytes = files::read(file, MAX_MODEL_BYTES)?;
         if let Some(wanted) = sha256
@@ -77,15 +85,33 @@ impl Slot {
 
     /// Switches to the newest earlier version that passes `trial`, and gives its file.
     pub fn roll_back(&self, trial: &Trial, progress: &dyn Progress) -> Result<PathBuf> {
-        let earlier = self.numbers().into_iter().filter(|&number| Some(number) < self.current());
+        let current = self.current();
+        let stranger = read(&self.path).ok().filter(|_| current.is_none());
+        let earlier = self.numbers().into_iter().filter(|&n| current.is_none_or(|now| n < now));
         for number in earlier.rev() {
             let file = read(&self.version(number)).map_err(|error| error.to_string());
+            if file.as_ref().is_ok_and(|f| stranger.iter().any(|s| s.checksum() == f.checksum())) {
+                continue;
+            }
             match file.and_then(|file| trial.compare(&file, None, progress)) {
-                Ok(_) => return self.switch(number).map(|()| self.version(number)),
+                Ok(_) => return self.go_back_to(number).map(|()| self.version(number)),
                 Err(problem) => log::warn!("version {number} is passed over: {problem}"),
             }
         }
         Err(self.refuse("there is no earlier version to go back to"))
+    }
+
+    /// Later versions are set aside, so that none comes back if the link is ever replaced.
+    fn go_back_to(&self, number: u64) -> Result<()> {
+        if self.current().is_none() {
+            self.adopt().map_err(Error::io("keep", &self.path))?;
+        }
+        self.switch(number)?;
+        for later in self.numbers().into_iter().filter(|&n| n > number).map(|n| self.version(n)) {
+            let aside = later.with_added_extension(ROLLED_BACK);
+            fs::rename(&later, aside).map_err(Error::io("set aside", &later))?;
+        }
+        Ok(())
     }
 
     fn refuse(&self, problem: impl ToString) -> Error {
@@ -129,8 +155,8 @@ impl Slot {
         let kept: Vec<_> = earlier.iter().rev().take(KEPT).chain(earlier.first()).collect();
         for entry in self.folder().read_dir()? {
             let path = entry?.path();
-            let is_ours =
-                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"));
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let is_ours = name.starts_with(".tmp") || name.ends_with(ROLLED_BACK);
             if number(&path).map_or(is_ours, |number| !kept.contains(&&number)) {
                 fs::remove_file(path)?;
             }

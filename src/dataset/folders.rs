@@ -2,15 +2,43 @@
 
 use std::path::Path;
 
+use walkdir::WalkDir;
+
 use super::names::label_of;
 use super::taught::lesson_target;
-use super::{Pixels, Sample, Split};
-use crate::files::{folder_of, read_text};
-use crate::source::{FrameFiles, find_frames};
+use super::{Pixels, Sample, Split, warn_left_out};
+use crate::files::{folder_of, is_hidden, read_text};
+use crate::source::{Folders, FrameFiles, find_frames};
 use crate::{Error, Result};
 
 pub(super) fn read(root: &Path) -> Result<Vec<Sample>> {
-    let frames = find_frames(root, usize::MAX)?;
+    samples(root, &find_frames(root, usize::MAX)?)
+}
+
+/// As [`read`], but an image with no partner costs only its own view.
+pub(super) fn read_paired(root: &Path) -> Result<Vec<Sample>> {
+    let error = match find_frames(root, usize::MAX) {
+        Ok(frames) => return samples(root, &frames),
+        Err(error) => error,
+    };
+    let walk = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+    let entries = walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()));
+    let files = entries.flatten().filter(|entry| entry.file_type().is_file());
+    let images = files.filter(|entry| image::ImageFormat::from_path(entry.path()).is_ok());
+    let mut frames: Vec<_> =
+        images.filter_map(|entry| find_frames(entry.path(), 0).ok()).flatten().collect();
+    if frames.is_empty() {
+        return Err(error);
+    }
+    warn_left_out(&error);
+    let mut folders = Folders::default();
+    for files in &mut frames {
+        files.intrinsic = folders.intrinsic(&files.color, &files.depth, root)?;
+    }
+    samples(root, &frames)
+}
+
+fn samples(root: &Path, frames: &[FrameFiles]) -> Result<Vec<Sample>> {
     let first = |files| match &folders_between(root, files)[..] {
         // Someone has taught the label `test`.
         [_, lesson, ..] if lesson_target(lesson).is_some() => None,

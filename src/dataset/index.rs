@@ -17,6 +17,11 @@ const REQUIRED: usize = 3;
 /// The header comes within this many rows.
 const MAX_TITLE_ROWS: usize = 20;
 
+const DELIMITERS: [char; 3] = [',', ';', '\t'];
+/// Two empty rows, added to the text. Inside a quote that is never closed they read as [`UNCLOSED`].
+const END: &str = "\n\"\"\n\"\"";
+const UNCLOSED: &str = "\"\n\"";
+
 /// The index at or in `path`, if there is one.
 pub(super) fn find(path: &Path) -> Result<Option<PathBuf>> {
     if path.is_file() {
@@ -28,15 +33,16 @@ pub(super) fn find(path: &Path) -> Result<Option<PathBuf>> {
 }
 
 pub(super) fn read(path: &Path) -> Result<Vec<Sample>> {
-    let text = read_long_text(path, MAX_INDEX_BYTES)?;
-    let found =
-        [b',', b';', b'\t'].into_iter().find_map(|delimiter| after_header(&text, delimiter));
+    let text = read_long_text(path, MAX_INDEX_BYTES)? + END;
+    let found = DELIMITERS.into_iter().find_map(|delimiter| after_header(&text, delimiter as u8));
     let problem = "no header row with the columns color, depth and label";
     let (mut reader, header) = found.ok_or_else(|| Error::dataset(path, problem))?;
+    check_quotes(path, &header)?;
     let columns = columns(&header).map_err(|problem| Error::dataset(path, problem))?;
     let (mut samples, mut folders) = (Vec::new(), Folders::default());
     for record in reader.records() {
         let record = record.map_err(|error| Error::dataset(path, error))?;
+        check_quotes(path, &record)?;
         let line = record.position().map_or(0, csv::Position::line);
         let fail = |problem| Error::dataset(path, format!("line {line}: {problem}"));
         if record.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
@@ -50,6 +56,20 @@ pub(super) fn read(path: &Path) -> Result<Vec<Sample>> {
         }
     }
     Ok(samples)
+}
+
+/// Refuses a row with a stray quote, which takes in all that follows up to the next one or the end.
+/// A cell may well have several lines, but not lines that are rows.
+fn check_quotes(path: &Path, row: &StringRecord) -> Result<()> {
+    let is_image =
+        |cell: &str| image::ImageFormat::from_path(cell.trim_matches([' ', '"'])).is_ok();
+    let is_row = |line: &str| line.contains(DELIMITERS) && line.split(DELIMITERS).any(is_image);
+    let has_rows = |cell: &str| cell.contains(['\n', '\r']) && cell.split(['\n', '\r']).any(is_row);
+    if !row.iter().any(|cell| cell.ends_with(UNCLOSED) || has_rows(cell)) {
+        return Ok(());
+    }
+    let line = row.position().map_or(0, csv::Position::line);
+    Err(Error::dataset(path, format!("line {line}: a quote is not closed; close it, or remove it")))
 }
 
 /// A reader that has just passed the header, if `delimiter` finds one.

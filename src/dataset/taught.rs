@@ -1,4 +1,6 @@
-//! Adding views to a folder of examples, and removing a label, each whole or not at all.
+//! Adding views to a folder of examples, whole or not at all.
+
+mod forgotten;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -14,6 +16,7 @@ use crate::files::{folder_of, is_hidden};
 use crate::frame::Target;
 use crate::source::find_frames;
 use crate::{Error, Result};
+pub use forgotten::{Forgotten, RESTORABLE_DAYS};
 
 /// The most classes in a taught folder.
 const MAX_TAUGHT_CLASSES: usize = 1000;
@@ -21,8 +24,6 @@ const MAX_TAUGHT_CLASSES: usize = 1000;
 const PARTS: [&str; 4] = ["color.png", "depth.png", "mask.png", "intrinsic.json"];
 /// Where a change is made ready. It is hidden, so no reader looks inside.
 const PENDING: &str = ".fathom-pending";
-/// Where a forgotten label's folder goes, if it holds more than teaching put there.
-const FORGOTTEN: &str = ".forgotten";
 /// The kinds of file that people and file managers leave about.
 const NOTES: [&str; 5] = ["md", "txt", "json", "db", "ini"];
 
@@ -35,7 +36,7 @@ pub struct TaughtFolder {
     path: PathBuf,
 }
 
-/// Views that have been stored, or removed.
+/// Views that have been stored, removed or restored.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Lesson {
@@ -120,42 +121,6 @@ impl TaughtFolder {
         Ok(Lesson { label, views: views.len() })
     }
 
-    /// Removes a label. Its lessons are deleted; a folder that holds anything else is only moved,
-    /// to `.forgotten`.
-    pub fn forget(&self, label: &str) -> Result<Lesson> {
-        let label = tidy_label(label)?;
-        let views = self.change(|pending| {
-            let (own, others): (Vec<_>, _) =
-                self.classes()?.into_iter().partition(|class| names(class, &label));
-            if own.is_empty() {
-                let labels: Vec<_> = others.iter().take(20).map(|class| label_at(class)).collect();
-                let problem = format!("it has no folder for {label:?}; it has {labels:?}");
-                return Err(Error::dataset(&self.path, problem));
-            }
-            let mut views = 0;
-            for class in &own {
-                // A damaged class is the likeliest to be forgotten.
-                views += find_frames(class, usize::MAX).map_or(0, |frames| frames.len());
-                let kept = (!is_all_lessons(class)).then(|| self.path.join(FORGOTTEN));
-                let to = kept.as_deref().unwrap_or(pending).join(unique_name());
-                let remove = || {
-                    fs::create_dir_all(&to)?;
-                    fs::rename(class, to.join(class.file_name().unwrap_or_default()))?;
-                    sync(&self.path)
-                };
-                remove().map_err(Error::io("remove", class))?;
-                if kept.is_some() {
-                    log::info!(
-                        "it held files that were not taught, so it is kept in {}",
-                        to.display()
-                    );
-                }
-            }
-            Ok(views)
-        })?;
-        Ok(Lesson { label, views })
-    }
-
     /// Runs `work` with the folder locked against other teachers, and with an empty place in it.
     fn change<T>(&self, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         let lock = File::open(&self.path).map_err(Error::io("open", &self.path))?;
@@ -166,6 +131,7 @@ impl TaughtFolder {
         fs::create_dir(&pending).map_err(Error::io("write in", &self.path))?;
         let outcome = work(&pending);
         let _ = fs::remove_dir_all(&pending);
+        self.delete_expired();
         outcome
     }
 
@@ -196,20 +162,6 @@ impl TaughtFolder {
     }
 }
 
-/// Whether a label's folder holds nothing but what [`TaughtFolder::add`] writes.
-fn is_all_lessons(class: &Path) -> bool {
-    WalkDir::new(class).min_depth(1).into_iter().all(|entry| {
-        let Ok(entry) = entry else { return false };
-        let name = entry.file_name().to_string_lossy();
-        let is_part =
-            |(number, part): (&str, &str)| number.parse::<u16>().is_ok() && PARTS.contains(&part);
-        match entry.depth() {
-            1 => lesson_target(&name).is_some(),
-            _ => name.split_once('-').is_some_and(is_part),
-        }
-    })
-}
-
 /// The names and contents of one view's files.
 fn files_of((index, view): (usize, &View)) -> Vec<(String, Vec<u8>)> {
     let (frame, calibration) = (&view.frame, view.frame.calibration);
@@ -233,13 +185,19 @@ fn files_of((index, view): (usize, &View)) -> Vec<(String, Vec<u8>)> {
 }
 
 fn lesson_name(target: Target) -> String {
-    format!("{}-{}", if target == Target::Scene { "place" } else { "object" }, unique_name())
+    format!(
+        "{}-{}",
+        if target == Target::Scene { "place" } else { "object" },
+        unique_name(now_ms())
+    )
 }
 
-/// The time in milliseconds, and a random number.
-fn unique_name() -> String {
-    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-    format!("{time:013}-{:08x}", rand::random::<u32>())
+fn unique_name(time_ms: u64) -> String {
+    format!("{time_ms:013}-{:08x}", rand::random::<u32>())
+}
+
+fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 /// What the lesson of this name shows, if it is a lesson's name.

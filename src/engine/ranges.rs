@@ -39,6 +39,11 @@ impl Range {
 }
 
 impl Ranges {
+    /// Whether there are none, so that no layer can be narrowed.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn of(&self, tensor: &str, channels: usize) -> Result<Vec<Range>, EngineError> {
         let bytes = self.0.get(tensor).and_then(|text| hex::decode(text).ok());
         let bytes = bytes.filter(|bytes| bytes.len() == 2 * channels);

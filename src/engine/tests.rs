@@ -73,19 +73,17 @@ fn check_on(net: &Net, precision: Precision, inputs: &[Vec<f32>], tolerance: f32
     kinds
 }
 
-/// Whether this CPU has a precision's instructions.
-fn has(precision: Precision) -> bool {
-    kernels::available().iter().any(|kernels| Precision::of(&**kernels) == precision)
-}
-
 /// Checks each narrow precision that this CPU has, f16 four times as tightly as int8, and says
 /// whether each ran on narrow steps.
 fn check_narrow(net: &Net, inputs: &[Vec<f32>], tolerance: f32) -> bool {
     let forms = [(Precision::Int8, tolerance), (Precision::F16, tolerance / 4.0)];
-    forms.into_iter().filter(|form| has(form.0)).fold(true, |all, (precision, tolerance)| {
-        check_on(net, precision, inputs, tolerance).contains(&format!("pointwise {precision}"))
-            && all
-    })
+    forms.into_iter().filter(|form| form.0.is_available()).fold(
+        true,
+        |all, (precision, tolerance)| {
+            check_on(net, precision, inputs, tolerance).contains(&format!("pointwise {precision}"))
+                && all
+        },
+    )
 }
 
 /// Checks a graph in f32 that should need none of tract's own operators.
@@ -130,7 +128,7 @@ fn two_streams_match_in_each_precision() {
     assert!(!kinds.contains(&"element-wise".into()) && !kinds.contains(&"layout".into()));
     assert!(check_narrow(&net, &net.sample(0), 0.2));
     for lacking in
-        [Precision::Int8, Precision::F16].into_iter().filter(|&precision| !has(precision))
+        [Precision::Int8, Precision::F16].into_iter().filter(|&precision| !precision.is_available())
     {
         check_on(&net, lacking, &net.sample(0), 1e-4);
     }
@@ -240,7 +238,10 @@ fn ranges_survive_json_and_are_required() {
 
     let options = EngineOptions { precision: Precision::Int8, ..Default::default() };
     let refusal = Engine::compile(&net.model(), &options).err();
-    assert_eq!(matches!(refusal, Some(EngineError::NoRanges { .. })), has(Precision::Int8));
+    assert_eq!(
+        matches!(refusal, Some(EngineError::NoRanges { .. })),
+        Precision::Int8.is_available()
+    );
 }
 
 #[test]

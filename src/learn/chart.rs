@@ -1,8 +1,21 @@
 //! Line charts as SVG.
 
+use crate::files::OutputKind;
+
+const OPENING: &str =
+    "<svg xmlns='http://www.w3.org/2000/svg' width='530' height='340' viewBox='-70 -32 530 340'";
 const COLOURS: [&str; 2] = ["#8a8f98", "#1f6fd0"];
 /// The plot's size in pixels, without its margins.
 const SIZE: [f64; 2] = [440.0, 260.0];
+
+impl OutputKind {
+    /// The loss curves of training.
+    pub const CURVES: Self = Self {
+        name: "a chart that Fathom drew",
+        extensions: &["svg"],
+        recognise: |_, start| start.starts_with(OPENING.as_bytes()),
+    };
+}
 
 /// Up to two named lines, on axes that start at 0. The names are written unescaped.
 pub(super) fn chart([across, up]: [&str; 2], lines: &[(&str, Vec<[f64; 2]>)]) -> String {
@@ -15,8 +28,7 @@ pub(super) fn chart([across, up]: [&str; 2], lines: &[(&str, Vec<[f64; 2]>)]) ->
         [x / (x_step * x_ticks) * width, height - y / (y_step * y_ticks) * height]
     };
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='530' height='340' viewBox='-70 -32 530 340' \
-         font-family='sans-serif' font-size='12' text-anchor='middle'>\
+        "{OPENING} font-family='sans-serif' font-size='12' text-anchor='middle'>\
          <rect x='-70' y='-32' width='530' height='340' fill='white'/>\
          <text x='220' y='298'>{across}</text>\
          <text transform='translate(-54 130) rotate(-90)'>{up}</text>"

@@ -123,7 +123,7 @@ impl Classifier {
                 log::info!("{} has no examples yet, so everything is unknown", folder.display());
                 return Ok(Dataset::new(folder, Vec::new()));
             }
-            Dataset { fallback: origin.options.calibration, ..Dataset::open(folder)? }
+            Dataset { fallback: origin.options.calibration, ..Dataset::open_taught(folder)? }
                 .split(Split::Train)
         };
         let dataset = origin.folder.as_deref().map(examples).transpose()?;

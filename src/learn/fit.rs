@@ -147,21 +147,25 @@ impl Job<'_> {
         let width: usize =
             self.streams.metadata.branches.iter().map(|b| b.shape[0] * b.shape[1]).sum();
         let count = (SURVEY_VALUES / (2 * width)).min(SURVEY_SAMPLES);
-        let narrow = self.streams.network(branch_name, Precision::Int8)?;
+        // Only what this CPU can run is tried, and only what is tried is allowed.
+        let tried = Precision::narrow();
+        let narrow = tried.map(|tried| self.streams.network(branch_name, tried)).transpose()?;
         let seen = self.glance(count, "learning the embedding", |subject| {
             exact.with_inputs(subject, Spread::Serial, |inputs| {
-                let (outputs, rough) = (
-                    exact.run_inputs(inputs, Spread::Serial)?,
-                    narrow.run_inputs(inputs, Spread::Serial)?,
-                );
+                let outputs = exact.run_inputs(inputs, Spread::Serial)?;
+                let Some(narrow) = &narrow else { return Ok((outputs, 0.0)) };
+                let rough = narrow.run_inputs(inputs, Spread::Serial)?;
                 let likeness = outputs.iter().zip(&rough).map(|(a, b)| dot(a, b)).sum::<f32>()
                     / outputs.len() as f32;
                 Ok((outputs, likeness))
             })
         })?;
         let likeness = seen.iter().map(|(_, likeness)| likeness).sum::<f32>() / seen.len() as f32;
-        log::debug!("int8 features have a mean cosine of {likeness:.4} with f32's");
-        self.streams.metadata.narrow_by_default = likeness >= NARROW_LIKENESS;
+        tried.inspect(|tried| {
+            log::debug!("{tried} features have a cosine of {likeness:.4} with f32's")
+        });
+        let agreed = tried.filter(|_| likeness >= NARROW_LIKENESS);
+        self.streams.metadata.allow_down_to(agreed.unwrap_or(Precision::F32));
         let shorten = |(index, branch): (usize, _)| {
             let samples: Vec<&[f32]> =
                 seen.iter().map(|(outputs, _)| &outputs[index][..]).collect();
@@ -175,7 +179,7 @@ impl Job<'_> {
 
     /// The concatenated `output`s of every view.
     fn features(&self, output: fn(usize) -> String) -> Result<(FeatureStore, Vec<Row>)> {
-        let narrow = Precision::narrow().filter(|_| self.streams.metadata.narrow_by_default);
+        let narrow = Precision::narrow().filter(|&narrow| self.streams.metadata.allows(narrow));
         let network = self.streams.network(output, narrow.unwrap_or_default())?;
         let width = network
             .engine

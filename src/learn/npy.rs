@@ -7,9 +7,35 @@ use rayon::prelude::*;
 use crate::bilinear::{Network, branch_name};
 use crate::dataset::{Dataset, Pixels, Sample};
 use crate::engine::{EngineOptions, Spread};
-use crate::files::{self, PendingFile};
+use crate::files::{OutputFile, OutputKind, Outputs, contains};
 use crate::model::{EMBEDDING, ModelFile};
 use crate::{Error, Progress, Result};
+
+const MAGIC: &[u8] = b"\x93NUMPY\x01\x00\x76\x00";
+const FIELDS: &str = "{'descr': '<f4', 'fortran_order': False, 'shape': ";
+const COLUMNS: [&str; 4] = ["color", "label", "split", "group"];
+
+const ARRAY: OutputKind = OutputKind {
+    name: "an array of features that Fathom saved",
+    extensions: &["npy"],
+    // NumPy itself puts a comma after the shape.
+    recognise: |_, start| {
+        start.starts_with(&[MAGIC, FIELDS.as_bytes()].concat())
+            && start.get(..128).is_some_and(|header| contains(header, ")} "))
+    },
+};
+const LISTING: OutputKind = OutputKind {
+    name: "a list of rows that Fathom saved",
+    extensions: &["csv"],
+    recognise: |_, start| start.starts_with(format!("{}\n", COLUMNS.join(",")).as_bytes()),
+};
+
+impl Outputs {
+    /// Claims the array and the list that [`save_features`] writes for `path`.
+    pub fn claim_features(&mut self, path: &Path) -> Result<[OutputFile; 2]> {
+        Ok([self.claim(path, ARRAY)?, self.claim(&path.with_extension("rows.csv"), LISTING)?])
+    }
+}
 
 /// Writes a row of f32 for each sample to `path`: the embedding, or the whole of one `branch`.
 /// A dead sample's row is zeros. The list of the rows goes beside it, ending in `.rows.csv`.
@@ -29,7 +55,8 @@ pub fn save_features(
         }
         (_, count) => return Err(Error::setting("branch", format!("give 0 to {}", count - 1))),
     };
-    let mut file = PendingFile::create(path)?;
+    let [array, list] = Outputs::default().protect(dataset.files()).claim_features(path)?;
+    let mut file = array.begin()?;
     let options = EngineOptions { outputs: vec![output], ..Default::default() };
     let network = Network::new(name, &model.onnx, &metadata.input, &options)?;
     let describe = |sample| {
@@ -44,16 +71,14 @@ pub fn save_features(
         let rows = batch.par_iter().map(describe).collect::<Result<Vec<_>>>()?;
         file.append(bytemuck::cast_slice(&rows.concat()))?;
     }
-    let list = path.with_extension("rows.csv");
-    files::write(&list, &listing(&dataset.samples).map_err(|error| Error::input(&list, error))?)?;
-    file.finish(&[])
+    list.write(&listing(&dataset.samples).map_err(|error| Error::input(list.path(), error))?)?;
+    array.finish(file, &[])
 }
 
 /// Version 1.0 of the format, padded to 128 bytes.
 fn header(rows: usize, columns: usize) -> Vec<u8> {
-    let fields =
-        format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns})}}");
-    [b"\x93NUMPY\x01\x00\x76\x00", format!("{fields:117}\n").as_bytes()].concat()
+    let fields = format!("{FIELDS}({rows}, {columns})}}");
+    [MAGIC, format!("{fields:117}\n").as_bytes()].concat()
 }
 
 /// `text`, behind an apostrophe where a spreadsheet would take it for a formula.
@@ -64,7 +89,7 @@ fn cell(text: &str) -> String {
 
 fn listing(samples: &[Sample]) -> csv::Result<Vec<u8>> {
     let mut list = csv::Writer::from_writer(Vec::new());
-    list.write_record(["color", "label", "split", "group"])?;
+    list.write_record(COLUMNS)?;
     for Sample { pixels, label, split, group } in samples {
         let color = match pixels {
             Pixels::Files(files) => files.color.display().to_string(),

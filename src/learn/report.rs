@@ -10,8 +10,23 @@ use image::{Rgb, RgbImage, imageops};
 use super::chart::chart;
 use super::{Evaluation, Study};
 use crate::dataset::Dataset;
+use crate::files::{OutputKind, contains};
 use crate::frame::Frame;
 use crate::{Error, Result};
+
+const OPENING: &str = "<!doctype html>\n<html lang='en'><meta charset='utf-8'>\
+                       <meta name='viewport' content='width=device-width'>";
+
+impl OutputKind {
+    /// What [`report`] gives.
+    pub const REPORT: Self = Self {
+        name: "a report of `fathom eval`",
+        extensions: &["html", "htm"],
+        recognise: |_, start| {
+            start.starts_with(OPENING.as_bytes()) && contains(start, "</h1>\n<h2>Accuracy</h2>")
+        },
+    };
+}
 
 const MISTAKES: usize = 18;
 const PICTURE_SIDE: u32 = 240;
@@ -27,11 +42,8 @@ pub fn report(
 ) -> Result<String> {
     let title = format!("{} on {}", last_part(Path::new(model)), last_part(&dataset.path));
     let style = include_str!("report.css");
-    let mut page = format!(
-        "<!doctype html>\n<html lang='en'><meta charset='utf-8'>\
-         <meta name='viewport' content='width=device-width'><title>{title}</title>\
-         <style>{style}</style>\n<h1>{title}</h1>\n"
-    );
+    let mut page =
+        format!("{OPENING}<title>{title}</title><style>{style}</style>\n<h1>{title}</h1>\n");
     let mut section = |heading: &str, note: &str, body: String| {
         page += &format!("<h2>{heading}</h2>\n<p>{note}</p>\n{body}\n");
     };

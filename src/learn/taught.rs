@@ -78,13 +78,19 @@ impl Taught {
                 Some(kept) => Some(kept.clone()),
                 None => course
                     .lesson(index, progress)?
-                    .map(|lesson| Class::new(&lesson, share, key).into()),
+                    .map(|lesson| Class::new(&lesson, share, key).into())
+                    // A run keeps a class whose files have all gone bad.
+                    .or(kept.cloned()),
             };
             Ok(class.map(|class| (label.clone(), class)))
         };
         let usable = labels.iter().enumerate().map(class).filter_map(Result::transpose);
         let (labels, classes) = usable.collect::<Result<(Vec<_>, Vec<Arc<Class>>)>>()?;
         course.finish();
+        if let (None, [], Some(first)) = (earlier, &classes[..], dataset.samples.first()) {
+            // With nothing left to carry on with, the damage is an error.
+            dataset.load(first)?;
+        }
         if let Some(earlier) = earlier.filter(|old| old.labels == labels)
             && classes.iter().zip(&earlier.classes).all(|(new, old)| Arc::ptr_eq(new, old))
         {

@@ -8,7 +8,8 @@ use tract_onnx::pb::{ModelProto, StringStringEntryProto};
 use super::builtin::{self, BUILT_IN_MODELS};
 use super::metadata::{FORMAT_VERSION, Metadata, PREFIX};
 use super::protobuf;
-use crate::{Error, Result, files};
+use crate::files::{self, OutputFile, OutputKind};
+use crate::{Error, Result};
 
 /// The largest model or weights file.
 pub const MAX_MODEL_BYTES: u64 = 1 << 30;
@@ -67,11 +68,8 @@ impl ModelFile {
                  upgrade Fathom"
             )));
         }
-        let (body, end) = bytes.split_at(bytes.len().saturating_sub(seal(&"0".repeat(64)).len()));
-        let checksum = files::sha256(body);
-        if end != seal(&checksum) {
-            return Err(fail(&format!("its checksum is wrong: it was edited, or {DAMAGED}")));
-        }
+        let checksum = verified_checksum(bytes)
+            .ok_or_else(|| fail(&format!("its checksum is wrong: it was edited, or {DAMAGED}")))?;
         let metadata = Metadata::from_entries(&entries)
             .map_err(|problem| fail(&format!("bad metadata: {problem}; remake it")))?;
         Ok(Self { name: name.into(), metadata, onnx, checksum })
@@ -87,9 +85,9 @@ impl ModelFile {
         bytes
     }
 
-    /// Writes the model whole or not at all.
+    /// Writes the model whole or not at all. It replaces only another Fathom model.
     pub fn save(&self, path: &Path) -> Result<()> {
-        files::write(path, &self.to_bytes())
+        OutputFile::new(path, OutputKind::MODEL).write(&self.to_bytes())
     }
 
     /// The checksum of the file that this was read from.
@@ -103,6 +101,32 @@ impl ModelFile {
         let size = |dims: &[i64]| dims.iter().fold(1, |n: u64, &d| n.saturating_mul(d as u64));
         tensors.fold(0, |sum, tensor| sum.saturating_add(size(&tensor.dims)))
     }
+}
+
+impl OutputKind {
+    /// A model file. One that another program has edited is someone's work, and does not count.
+    pub const MODEL: Self = Self {
+        name: "an unchanged Fathom model",
+        extensions: &["onnx"],
+        recognise: |path, _| {
+            files::read(path, MAX_MODEL_BYTES).is_ok_and(|all| verified_checksum(&all).is_some())
+        },
+    };
+
+    /// A model file, even a damaged one: its second field says that Fathom produced it.
+    pub(crate) const ANY_MODEL: Self = Self {
+        name: "a Fathom model",
+        recognise: |_, start| {
+            start.get(2..).is_some_and(|rest| rest.starts_with(b"\x12\x06fathom"))
+        },
+        ..Self::MODEL
+    };
+}
+
+/// The checksum that ends `bytes`, if it is right.
+fn verified_checksum(bytes: &[u8]) -> Option<String> {
+    let (body, end) = bytes.split_at(bytes.len().saturating_sub(seal(&"0".repeat(64)).len()));
+    Some(files::sha256(body)).filter(|checksum| end == seal(checksum))
 }
 
 /// The last metadata entry, which holds the SHA-256 of every byte before it.

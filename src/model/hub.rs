@@ -1,18 +1,20 @@
 //! Backbone weights from Hugging Face, checked against a SHA-256 and cached.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use ureq::tls::{RootCerts, TlsConfig};
+mod download;
 
 use super::MAX_MODEL_BYTES;
 use super::backbone::Architecture;
 use crate::{Error, Result, files};
+use download::{Download, Failure, variable};
+
+const MAIN: &str = "main";
 
 /// A hub model that needs no more than its name in a recipe.
 pub(super) struct Known {
     pub name: &'static str,
     pub architecture: Architecture,
+    /// The commit whose weights have this SHA-256. A hub's `main` moves.
+    commit: &'static str,
     pub sha256: &'static str,
     pub licence: &'static str,
 }
@@ -21,36 +23,42 @@ pub(super) const KNOWN: [Known; 6] = [
     Known {
         name: "timm/tf_efficientnet_b0.ns_jft_in1k",
         architecture: Architecture::TfEfficientnet,
+        commit: "625afb926af7ee851c12bdfef4520d7b2ba679d5",
         sha256: "ca6fd4de70b4777557e7deca534935b5db289946d55c98c0b589c9c399771510",
         licence: "Apache-2.0",
     },
     Known {
         name: "timm/efficientnet_b0.ra_in1k",
         architecture: Architecture::Efficientnet,
+        commit: "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
         sha256: "d569899762ea9b1384ee07f4af64805cf8caa1c55f9253ebb1080dc40e87a2cd",
         licence: "Apache-2.0",
     },
     Known {
         name: "timm/mobilenetv3_large_100.ra_in1k",
         architecture: Architecture::Mobilenetv3Large,
+        commit: "96f46a1c52932f27492dff66c72378eb99b443a7",
         sha256: "f425af34cc1cead2b5d6211f789a1f30b94835dc32f9c0fcc5a916e4fd2dde85",
         licence: "Apache-2.0",
     },
     Known {
         name: "timm/mobilenetv4_conv_small.e2400_r224_in1k",
         architecture: Architecture::Mobilenetv4Small,
+        commit: "331fb803779522b685cf942e15f914fb6741c1eb",
         sha256: "7a7102ec18f62bbfb555b6fe829bbb5af749516b84174926c29ffdfdfc03aec4",
         licence: "Apache-2.0",
     },
     Known {
         name: "timm/resnet18.tv_in1k",
         architecture: Architecture::Resnet,
+        commit: "bbd144b3e5565108aad885f145491d11bc6ce807",
         sha256: "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81",
         licence: "BSD-3-Clause",
     },
     Known {
         name: "facebook/dinov2-small",
         architecture: Architecture::Dinov2,
+        commit: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
         sha256: "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
         licence: "Apache-2.0",
     },
@@ -60,61 +68,57 @@ pub(super) fn is_known(name: &str) -> bool {
     KNOWN.iter().any(|known| known.name == name)
 }
 
-/// Whether `name` has the form `owner/model`.
+/// Whether `name` has the form `owner/model` or `owner/model@revision`.
 pub(super) fn is_hub_name(name: &str) -> bool {
     let word = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    name.split_once('/').is_some_and(|(owner, model)| word(owner) && word(model))
+    let (name, revision) = name.split_once('@').unwrap_or((name, MAIN));
+    name.split_once('/').is_some_and(|(owner, model)| word(owner) && word(model) && word(revision))
 }
 
-/// The bytes of a hub model's `model.safetensors`. `HF_ENDPOINT` and `HF_HUB_OFFLINE` mean what
-/// they mean to the hub's own clients.
+/// The bytes of a hub model's `model.safetensors`. `HF_ENDPOINT`, `HF_TOKEN`, `HF_HUB_OFFLINE` and
+/// `HF_HUB_DOWNLOAD_TIMEOUT` mean what they mean to the hub's own clients.
 pub(super) fn fetch(name: &str, sha256: &str) -> Result<Vec<u8>> {
+    let folder = files::cache_folder()?;
     let file = format!("{}.safetensors", name.replace('/', "--"));
-    let cache = files::cache_folder()?.join("weights").join(file);
-    let intact = |bytes: &Vec<u8>| files::sha256(bytes).eq_ignore_ascii_case(sha256);
-    if let Some(bytes) = files::read(&cache, MAX_MODEL_BYTES).ok().filter(intact) {
-        return Ok(bytes);
+    let [cache, partial] = ["weights", "downloads"].map(|kind| folder.join(kind).join(&file));
+    let is_damaged = match files::read(&cache, MAX_MODEL_BYTES) {
+        Ok(bytes) if files::sha256(&bytes).eq_ignore_ascii_case(sha256) => return Ok(bytes),
+        cached => cached.is_ok(),
+    };
+    if is_damaged {
+        log::warn!("the cached weights {} are damaged, and are fetched again", cache.display());
     }
-    let endpoint = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
-    let url = format!("{}/{name}/resolve/main/model.safetensors", endpoint.trim_end_matches('/'));
-    let fail =
-        |problem: String| Error::Download { url: url.clone(), problem, cache: cache.clone() };
-    let offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_uppercase();
-    if ["1", "ON", "YES", "TRUE"].contains(&offline.as_str()) {
-        return Err(fail("HF_HUB_OFFLINE is set".into()));
-    }
-    let bytes = download(&url).map_err(|error| fail(error.to_string()))?;
-    if !intact(&bytes) {
-        return Err(fail(format!("what came does not have the SHA-256 {sha256}")));
-    }
+    let pinned = KNOWN.iter().find(|k| k.name == name && k.sha256.eq_ignore_ascii_case(sha256));
+    let (model, revision) =
+        name.split_once('@').unwrap_or((name, pinned.map_or(MAIN, |known| known.commit)));
+    let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+    let endpoint = endpoint.trim_end_matches('/');
+    let url = |revision| format!("{endpoint}/{model}/resolve/{revision}/model.safetensors");
+
+    let offline = variable("HF_HUB_OFFLINE").unwrap_or_default().to_uppercase();
+    let fetched = if ["1", "ON", "YES", "TRUE"].contains(&offline.as_str()) {
+        Err(Failure::Offline)
+    } else {
+        let mut download = Download::resume(partial, sha256);
+        match download.fetch(&url(revision)) {
+            // A mirror may hold `main` alone. The SHA-256 still decides.
+            Err(Failure::NotFound) if pinned.is_some() => download.fetch(&url(MAIN)),
+            fetched => fetched,
+        }
+    };
+    let bytes = fetched.map_err(|failure| {
+        let (url, problem, cache) = (url(revision), failure.to_string(), cache.clone());
+        match is_damaged {
+            true => Error::DamagedWeights { cache, sha256: sha256.into(), url, problem },
+            false => Error::Download { url, problem, cache },
+        }
+    })?;
     match files::write_with_folders(&cache, &bytes) {
         Ok(()) => log::info!("saved {name} as {}", cache.display()),
         Err(error) => log::warn!("{error}; {name} will be downloaded again next time"),
     }
     Ok(bytes)
-}
-
-#[allow(
-    deprecated,
-    reason = "ring cross-compiles with a plain C compiler, and a SHA-256 guards the weights"
-)]
-fn download(url: &str) -> Result<Vec<u8>, ureq::Error> {
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .build();
-    let agent = ureq::Agent::config_builder()
-        .tls_config(tls)
-        .timeout_resolve(Some(Duration::from_secs(15)))
-        .timeout_connect(Some(Duration::from_secs(15)))
-        .timeout_recv_response(Some(Duration::from_secs(300)))
-        .timeout_recv_body(Some(Duration::from_secs(1800)))
-        .build()
-        .new_agent();
-    let mut response = agent.get(url).call()?;
-    log::info!("downloading {url}");
-    response.body_mut().with_config().limit(MAX_MODEL_BYTES).read_to_vec()
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use tract_onnx::pb::StringStringEntryProto;
 
 use super::input::InputSpec;
-use crate::engine::Ranges;
+use crate::engine::{Precision, Ranges};
 
 /// The newest model format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -93,8 +93,11 @@ pub struct Metadata {
     pub licence: String,
     /// The activation ranges that narrow arithmetic needs.
     pub ranges: Ranges,
-    /// Whether narrow arithmetic agreed with f32 closely enough to be the default.
+    /// Whether int8 was run, and agreed with f32 closely enough for it or f16 to be the default.
     pub narrow_by_default: bool,
+    /// The same for f16 alone, where the model was fitted on a CPU that has no int8.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub f16_by_default: bool,
     /// Checked each time that the model is loaded.
     pub known_answer: KnownAnswer,
 }
@@ -113,8 +116,24 @@ impl Metadata {
             licence: String::new(),
             ranges: Ranges::default(),
             narrow_by_default: false,
+            f16_by_default: false,
             known_answer: KnownAnswer::default(),
         }
+    }
+
+    /// Whether the model may run in `precision` unasked.
+    pub fn allows(&self, precision: Precision) -> bool {
+        match precision {
+            Precision::F32 => true,
+            Precision::F16 => self.narrow_by_default || self.f16_by_default,
+            Precision::Int8 => self.narrow_by_default,
+        }
+    }
+
+    /// Records the narrowest arithmetic that has been seen to agree with f32.
+    pub(crate) fn allow_down_to(&mut self, precision: Precision) {
+        self.narrow_by_default = precision == Precision::Int8;
+        self.f16_by_default = precision == Precision::F16;
     }
 
     /// The length of the `embedding` output, or 0 where there is none.

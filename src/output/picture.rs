@@ -1,5 +1,7 @@
 //! A result drawn over its colour image.
 
+mod file;
+
 use std::convert::Infallible;
 
 use embedded_graphics::mono_font::MonoTextStyleBuilder;
@@ -12,6 +14,7 @@ use embedded_graphics::text::{Baseline, Text};
 use super::text::caption;
 use crate::frame::ColorImage;
 use crate::runtime::Recognition;
+pub use file::save_picture;
 
 const PALETTE: [Rgb888; 6] = [
     Rgb888::new(255, 200, 40),
@@ -22,8 +25,16 @@ const PALETTE: [Rgb888; 6] = [
     Rgb888::new(190, 170, 255),
 ];
 
+const SCENE: &str = "scene: ";
+const METRES: &str = " m";
+
 /// A PNG file of the frame with the scene's label, and each object's box, label and distance.
 pub fn annotated_png(result: &Recognition) -> Vec<u8> {
+    file::encode(&annotated(result), image::ImageFormat::Png)
+}
+
+/// The frame with the scene's label, and each object's box, label and distance.
+pub fn annotated(result: &Recognition) -> ColorImage {
     let mut canvas = Canvas(result.frame.color().clone());
     let colored = || result.objects.iter().map(|o| (o, PALETTE[o.id as usize % PALETTE.len()]));
     for (object, color) in colored() {
@@ -38,16 +49,29 @@ pub fn annotated_png(result: &Recognition) -> Vec<u8> {
         let above =
             Point::new(rect.x0 as i32 - 1, rect.y0 as i32 - FONT.character_size.height as i32);
         canvas.write(&caption(&object.prediction), above, color);
-        canvas.write(&format!("{distance:.2} m"), Point::new(above.x, rect.y1 as i32), color);
+        canvas.write(&format!("{distance:.2}{METRES}"), Point::new(above.x, rect.y1 as i32), color);
     }
     if let Some(scene) = &result.scene {
         canvas.write(
-            &format!("scene: {}", caption(&scene.prediction)),
+            &format!("{SCENE}{}", caption(&scene.prediction)),
             Point::new(4, 4),
             Rgb888::WHITE,
         );
     }
-    canvas.0.to_png()
+    canvas.0
+}
+
+/// Whether a picture holds, pixel for pixel, a piece of the text that [`annotated`] writes.
+fn is_annotated(picture: &ColorImage) -> bool {
+    let distances = PALETTE.into_iter().map(|color| (METRES, color));
+    [(SCENE, Rgb888::WHITE)].into_iter().chain(distances).any(|(text, color)| {
+        let Size { width, height } = FONT.character_size;
+        let (width, height) = (width as usize * text.len(), height as usize);
+        let mut piece = Canvas(ColorImage::from_fn(width, height, |_, _| Default::default()));
+        piece.write(text, Point::zero(), color);
+        let (picture, piece) = (picture.view(), piece.0.view());
+        picture.windows(piece.dim()).into_iter().any(|window| window.iter().eq(piece))
+    })
 }
 
 struct Canvas(ColorImage);

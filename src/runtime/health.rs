@@ -9,6 +9,7 @@ use heapless::HistoryBuf;
 use serde::Serialize;
 
 use crate::board::{Heat, Usage};
+use crate::files::OutputKind;
 use crate::source::{State, Vitals, lock};
 
 /// Latency is taken over this many of the last results.
@@ -91,6 +92,20 @@ pub struct HealthReport {
     /// What the process holds.
     #[serde(flatten)]
     pub usage: Usage,
+}
+
+impl OutputKind {
+    /// A [`HealthReport`] as JSON.
+    pub const HEALTH: Self = Self {
+        name: "a health file that Fathom wrote",
+        extensions: &["json"],
+        recognise: |_, start| {
+            let report: serde_json::Value = serde_json::from_slice(start).unwrap_or_default();
+            ["state", "started_ns", "uptime_s", "result_hz"]
+                .iter()
+                .all(|key| !report[key].is_null())
+        },
+    };
 }
 
 impl Health {

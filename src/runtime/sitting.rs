@@ -8,7 +8,7 @@ use glam::{Vec2, Vec3};
 use super::glance::Glance;
 use super::variety::Variety;
 use super::{Object, Recognition};
-use crate::dataset::View;
+use crate::dataset::{View, warn_left_out};
 use crate::frame::{Calibration, Frame, Mask, Rect, Subject, Target, median_depth};
 use crate::geometry::held_object;
 use crate::prepare::is_alive;
@@ -179,10 +179,15 @@ impl Sitting {
             return Ok(false);
         }
         for files in crops.iter().take(most) {
-            let frame = files.read(calibration)?;
-            frame.depth_scale("teaching an object")?;
-            let mask = files.read_mask(&frame)?;
-            self.whole.offer(View { frame, mask });
+            let with_mask = |frame| Ok(View { mask: files.read_mask(&frame)?, frame });
+            match files.read(calibration).and_then(with_mask) {
+                Ok(view) => {
+                    view.frame.depth_scale("teaching an object")?;
+                    self.whole.offer(view);
+                }
+                Err(error) if crops.len() == 1 => return Err(error),
+                Err(error) => warn_left_out(&error),
+            }
         }
         Ok(true)
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::reload::Reloader;
 use super::{Pick, Recognition, Sitting};
-use crate::dataset::{Lesson, TaughtFolder};
+use crate::dataset::{Forgotten, Lesson, TaughtFolder};
 use crate::frame::Target;
 use crate::learn::Classifier;
 use crate::source::lock;
@@ -68,12 +68,26 @@ impl Teacher {
         Ok(lesson)
     }
 
-    /// Removes a label. No frame that starts after it returns is given the label.
+    /// Removes a label. No frame that starts after it returns is given the label, and
+    /// [`Self::restore`] brings it back.
     pub fn forget(&self, label: &str, target: Target) -> Result<Lesson> {
         let (folder, reloader) = self.folder(target)?;
         let lesson = folder.forget(label)?;
         reloader.reload().map_err(|problem| Error::NotInUse { problem })?;
         Ok(lesson)
+    }
+
+    /// Brings back a label as it was when it was last forgotten.
+    pub fn restore(&self, label: &str, target: Target) -> Result<Lesson> {
+        let (folder, reloader) = self.folder(target)?;
+        let lesson = folder.restore(label, None)?;
+        reloader.reload().map_err(|problem| Error::NotInUse { problem })?;
+        Ok(lesson)
+    }
+
+    /// What can be restored, the last that was forgotten first.
+    pub fn forgotten(&self, target: Target) -> Vec<Forgotten> {
+        self.folder(target).map(|(folder, _)| folder.forgotten()).unwrap_or_default()
     }
 
     /// Whether objects, or places, are named from a folder that can be taught.

@@ -2,6 +2,7 @@
 
 use fathom::dataset::{Dataset, Split};
 use fathom::frame::{DepthImage, Rect};
+use fathom::source::sim::Kind;
 use serde_json::json;
 
 use crate::support::{Place, table};
@@ -40,11 +41,46 @@ fn an_index_reads_the_same_however_it_was_saved() {
         ("pot", "", ["line 3", "label"]),
         ("pot", "pot, big", ["line 3", "quotes"]),
         ("in/b.png,pot", "in/c.png,pot", ["line 3", "c.png"]),
+        ("pot", "\"pot", ["line 3", "quote is not closed"]),
+        ("tasse", "\"tasse", ["line 2", "quote is not closed"]),
+        ("split", "\"split", ["line 1", "quote is not closed"]),
         ("label", "class", ["index.csv", "header"]),
     ] {
         place.write("index.csv", clean.replace(from, to));
         place.refuses("inspect .", 1, &words);
     }
+}
+
+#[test]
+fn a_stray_quote_swallows_no_rows_and_a_note_may_have_lines() {
+    let place = Place::new();
+    place.save(&tiny(), "a.png", "b.png");
+    let write = |notes: [&str; 3]| {
+        let rows = notes.map(|note| format!("a.png,b.png,cup,{note}\n")).concat();
+        place.write("index.csv", format!("color,depth,label,note\n{rows}"));
+    };
+    for notes in [["\"big", "", ""], ["\"big", "", "5\""], ["\"big", "\"small\"", ""]] {
+        write(notes);
+        place.refuses("inspect .", 1, &["line 2", "quote is not closed"]);
+    }
+    write(["\"one, two,\nthree, four\"", "5\" wide", "\"\"\"\""]);
+    assert_eq!(place.json("inspect .")[0]["samples"], 3);
+}
+
+#[test]
+fn a_few_damaged_samples_are_named_and_left_out_and_many_are_an_error() {
+    let place = Place::new();
+    place.save_examples("set", &[Kind::Mug, Kind::Box], 5, 1);
+    place.save_small_recipe("");
+    let cut = |name: &str| place.write(name, &place.read(name)[..100]);
+    cut("set/mug/0-color.png");
+    let (said, log) = place.run("fit set -o m.onnx --recipe small.toml");
+    assert!(said.contains("from 9 samples") && log.contains("mug/0-color.png"), "{said}{log}");
+    let result = &place.json("eval m.onnx set --report r.html --features f.npy")[0];
+    assert!(result["samples"] == 9 && result["unreadable"] == 1, "{result}");
+    cut("set/mug/1-depth.png");
+    cut("set/box/1-mask.png");
+    place.refuses("eval m.onnx set", 1, &["3 of its 10 samples", "cut short"]);
 }
 
 #[test]

@@ -3,12 +3,16 @@
 mod boards;
 mod camera;
 mod datasets;
+mod downloads;
+mod forgetting;
 mod fuzz;
 mod hil;
+mod importing;
 mod inputs;
 mod limits;
 mod measuring;
 mod models;
+mod outputs;
 mod real;
 mod recordings;
 mod running;

@@ -1,11 +1,12 @@
 //! Making, storing and refusing model files.
 
-use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::collections::BTreeMap;
 
+use fathom::engine::Precision;
 use fathom::model::ModelFile;
+use fathom::{Model, ModelOptions};
 
-use crate::support::{Place, refused};
+use crate::support::Place;
 
 const SMALL: &str = "base = 'object'\n[input]\nwidth = 64\nheight = 64\n[augment]\nviews = 2\n";
 
@@ -77,23 +78,45 @@ fn a_damaged_newer_or_wrongly_answering_model_is_refused() {
 }
 
 #[test]
-fn a_failed_or_wrong_download_names_the_remedy_and_leaves_nothing() {
+fn the_precision_that_is_reported_and_tested_is_the_one_that_runs() {
     let place = Place::new();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut command = place.command("run sim --frames 1");
-    command.env("XDG_CACHE_HOME", place.path("cache")).env_remove("HF_HUB_OFFLINE");
-    command
-        .env("HF_ENDPOINT", format!("http://{}", listener.local_addr().unwrap()))
-        .env("NO_PROXY", "*");
-    let server = std::thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
-        assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
-        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\nportal").unwrap();
-    });
-    refused(&mut command, 1, &["SHA-256", "fathom export"]);
-    server.join().unwrap();
-    refused(&mut command, 1, &["model.safetensors", "Check the network", "fathom export"]);
-    assert!(!place.path("cache").join("fathom/weights").exists());
+    // A known answer that is a little off: within what narrow arithmetic may miss it by.
+    let mut model = ModelFile::open("object").unwrap();
+    model.metadata.known_answer.values.iter_mut().for_each(|value| *value *= 1.01);
+    model.save(&place.path("off.onnx")).unwrap();
+    place.refuses("inspect off.onnx --precision f32", 1, &["known-answer test in f32"]);
+    for asked in [Precision::F16, Precision::Int8] {
+        let runs = if asked.is_available() { asked } else { Precision::F32 };
+        let facts = &place.json(&format!("inspect object --precision {asked}"))[0];
+        assert_eq!(facts["precision"], runs.to_string());
+        let off = place.command(&format!("inspect off.onnx --precision {asked}")).output().unwrap();
+        assert_eq!(off.status.success(), asked.is_available());
+    }
+}
+
+#[test]
+fn narrow_arithmetic_that_misses_the_known_answer_gives_way_to_f32() {
+    let mut model = ModelFile::open("object").unwrap();
+    // Ranges that put every channel's mean far from its values leave few bits for them.
+    let mut ranges: BTreeMap<String, String> =
+        serde_json::from_value(serde_json::json!(model.metadata.ranges)).unwrap();
+    ranges.values_mut().for_each(|range| *range = "f07f".repeat(range.len() / 4));
+    model.metadata.ranges = serde_json::from_value(serde_json::json!(ranges)).unwrap();
+    let mut options = ModelOptions::default();
+    assert_eq!(Model::new(&model, &options).unwrap().precision(), Precision::F32);
+    options.precision = Precision::narrow();
+    assert_eq!(Model::new(&model, &options).is_err(), options.precision.is_some());
+}
+
+#[test]
+fn a_fit_allows_only_the_arithmetic_that_this_cpu_could_try() {
+    let place = Place::new();
+    place.save_examples("set", &fathom::source::sim::Kind::ALL[..2], 2, 1);
+    place.write("recipe.toml", "base = 'object'\n[augment]\nviews = 1");
+    place.run("fit set -o m.onnx --recipe recipe.toml");
+    let metadata = ModelFile::open(place.path("m.onnx").to_str().unwrap()).unwrap().metadata;
+    assert_eq!(metadata.allows(Precision::Int8), Precision::Int8.is_available());
+    assert_eq!(metadata.allows(Precision::F16), Precision::narrow().is_some());
 }
 
 #[test]
@@ -102,10 +125,11 @@ fn a_failed_fit_leaves_the_old_file_and_nothing_else() {
     place.save_examples("set", &fathom::source::sim::Kind::ALL[..2], 2, 1);
     let last = fathom::source::sim::Kind::ALL[1].name();
     place.write(&format!("set/{last}/1-depth.png"), "");
-    place.write("out/model.onnx", "precious");
+    let precious = ModelFile::open("object").unwrap().to_bytes();
+    place.write("out/model.onnx", &precious);
     place.write("recipe.toml", SMALL);
     place.refuses("fit set -o out/model.onnx --recipe recipe.toml", 1, &["1-depth.png"]);
-    assert_eq!(place.read("out/model.onnx"), b"precious");
+    assert!(place.read("out/model.onnx") == precious);
     assert_eq!(place.path("out").read_dir().unwrap().count(), 1);
     place.refuses("fit set -o absent/model.onnx", 1, &["absent/model.onnx"]);
     place.write("taps.toml", "base = 'object'\n[branches]\nbilinear = ['stage9']");

@@ -142,22 +142,6 @@ fn any_label_stays_text_and_inside_the_folder_which_fit_takes_as_it_is() {
 }
 
 #[test]
-fn forget_deletes_only_what_was_taught() {
-    let place = Place::new();
-    place.save_examples("parts", &[Kind::Mug], 2, 1);
-    place.write("parts/README.md", "mine");
-    place.run("teach cup parts/mug --into parts");
-    place.run("forget cup --from parts");
-    assert!(!place.path("parts/.forgotten").exists());
-    assert!(place.run("forget mug --from parts").1.contains(".forgotten"));
-    assert_eq!(views(&place, "parts/.forgotten").into_values().sum::<usize>(), 2);
-    assert_eq!(
-        labels(&place.json("run sim --frames 1 --scene none --objects parts")[0]),
-        [None; 6]
-    );
-}
-
-#[test]
 fn a_box_on_bare_table_or_a_blank_object_teaches_nothing_and_spoils_no_folder() {
     let (place, sim) = (Place::new(), Sim::alone(Kind::Box, 4));
     let (frame, truths) = sim.render(0);
@@ -249,7 +233,7 @@ fn until(lines: &mut impl Iterator<Item = Value>, next: &mut u64, wanted: impl F
 }
 
 #[test]
-fn a_run_follows_its_folder_and_keeps_the_old_classes_while_it_is_damaged() {
+fn a_run_follows_its_folder_and_keeps_its_classes_while_one_is_damaged() {
     let (place, sim) = (Place::new(), Sim::new(0));
     std::fs::create_dir(place.path("parts")).unwrap();
     let (mut run, mut lines) =

@@ -23,6 +23,7 @@ mod with_the_trainer {
         place.refuses(&format!("{train} --rate 1e30"), 1, &["NaN", "lower --rate", "m.checkpoint"]);
         place.refuses(&format!("{train} --seed 1"), 1, &["other settings", "--restart"]);
         assert!(!place.path("m.onnx").exists());
+        let checkpoint = place.read("m.checkpoint");
 
         let (result, log) = place.run(&format!("{train} --json --threads 1"));
         assert!(log.contains("resuming at epoch 1"), "{log}");
@@ -39,8 +40,10 @@ mod with_the_trainer {
             assert!(result["accuracy"].as_f64().unwrap() > 0.8, "{result}");
         }
 
-        place.write("m.checkpoint", "half a file");
+        place.write("m.checkpoint", &checkpoint[..checkpoint.len() / 2]);
         place.refuses(train, 1, &["damaged", "--restart"]);
+        place.write("m.checkpoint", "another program's");
+        place.refuses(&format!("{train} --restart"), 1, &["m.checkpoint", "exists already"]);
     }
 
     #[test]

@@ -94,3 +94,24 @@ fn versions_stay_few_and_a_rollback_passes_over_what_is_damaged_or_left_over() {
     assert_eq!([back(), back()], ["slot.onnx.versions/3.onnx", "slot.onnx.versions/0.onnx"]);
     assert!(place.read("slot.onnx") == place.read("a.onnx"));
 }
+
+#[test]
+fn a_rollback_keeps_its_versions_when_a_file_has_taken_the_links_place() {
+    let place = with_models();
+    place.save_examples("c", &[Kind::Bowl, Kind::Can], 2, 0);
+    place.run("fit c --recipe small.toml -o c.onnx");
+    place.write("slot.onnx", place.read("a.onnx"));
+    let holds = |name: &str| assert!(place.read("slot.onnx") == place.read(name), "{name}");
+    place.run("update b.onnx --into slot.onnx");
+    for back_to in ["b.onnx", "a.onnx"] {
+        place.run("export c.onnx -o slot.onnx");
+        holds("c.onnx");
+        place.run("rollback slot.onnx");
+        holds(back_to);
+        // The second time round, b.onnx has been rolled back, and must not return.
+        if back_to == "b.onnx" {
+            assert!(place.read("slot.onnx.versions/2.onnx.rolled-back") == place.read("c.onnx"));
+            place.run("rollback slot.onnx");
+        }
+    }
+}

@@ -86,6 +86,9 @@ fn a_single_image_stays_on_show_and_is_taught_into_a_new_folder() {
     }
     served.json("POST /forget", json!({"label": "<b>"}));
     served.result(|result| labels(result) == [None; 6]);
+    assert_eq!(served.json("GET /forgotten", json!({}))["objects"][0]["label"], "<b>");
+    assert_eq!(served.json("POST /restore", json!({"label": "<b>"})), taught);
+    served.result(|result| labels(result)[2] == Some("<b>"));
     place.refuses(&format!("run view --view {}", served.address), 1, &["cannot listen", "--view"]);
 }
 

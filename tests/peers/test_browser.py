@@ -73,6 +73,9 @@ def test_an_object_is_clicked_named_previewed_and_forgotten(browser, screen, tmp
         item.get_by_role("button", name="Forget").click()
         expect(item).to_have_count(0)
         expect(unknown).to_have_count(2)
+        page.get_by_role("button", name=f"Restore “{label}”").click()
+        expect(item).to_have_count(1)
+        expect(page.locator("#forgotten")).to_be_hidden()
         assert not errors
         assert all(address.startswith((url.split("?")[0], "data:")) for address in asked)
 

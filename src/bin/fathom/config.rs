@@ -72,7 +72,10 @@ pub struct Settings {
     pub calibration: Calibration,
     #[serde(skip)]
     pub profile: Board,
-    board: Option<String>,
+    /// The configuration file.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+    pub board: Option<String>,
     pub source: Option<String>,
     device: Option<Device>,
     pub threads: Option<u16>,
@@ -87,7 +90,7 @@ pub struct Settings {
     pub view: Option<std::net::SocketAddr>,
     pub token_file: Option<PathBuf>,
     precision: Option<Precision>,
-    embedding: Option<String>,
+    pub embedding: Option<String>,
     intrinsics: Option<[f32; 4]>,
     depth_scale: Option<f32>,
 }
@@ -119,6 +122,7 @@ impl Settings {
             device: device.or(file.device),
             scene: file.scene.or(profile.scene.clone()),
             profile,
+            file: flags.config,
             ..file
         })
     }

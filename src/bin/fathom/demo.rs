@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use fathom::dataset::{Dataset, TaughtFolder};
+use fathom::files::{OutputFile, OutputKind};
 use fathom::model::Target;
 use fathom::output::ViewerAddress;
 use fathom::source::sim::Kind;
@@ -12,6 +13,7 @@ use fathom::{Classifier, Objects, Pipeline, source};
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::Bar;
+use crate::outputs::outputs;
 use crate::run::show;
 use crate::view::{ViewArgs, serve};
 use crate::watch::stop_on_signals;
@@ -23,7 +25,7 @@ const FRAMES: usize = 10;
 #[command(after_help = "Examples:\n  fathom demo --save demo.png\n  fathom demo --view")]
 pub struct Demo {
     /// Save the last frame with its results drawn on it
-    #[arg(long, value_name = "FILE.png")]
+    #[arg(long, value_name = "FILE.png|jpg")]
     save: Option<PathBuf>,
     #[command(flatten)]
     view: ViewArgs,
@@ -31,17 +33,25 @@ pub struct Demo {
 
 impl Demo {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let claim = |path| {
+            outputs(settings).protect(&self.view.token_file).claim(path, OutputKind::PICTURE)
+        };
+        let picture = self.save.as_deref().map(claim).transpose()?;
         if let Some(address) = self.view.bind(settings)? {
-            return self.in_viewer(address, settings);
+            return Self::in_viewer(address, picture.as_ref(), settings);
         }
         let pipeline = settings.simulated_pipeline()?;
         announce(&Kind::ALL);
         let results = pipeline.run(source::open("sim", &Default::default())?);
-        show(results.take(settings.frames.unwrap_or(FRAMES)), settings, true, self.save.as_deref())
+        show(results.take(settings.frames.unwrap_or(FRAMES)), settings, true, picture.as_ref())
     }
 
     /// Runs at a camera's pace until it is stopped, with two kinds left for the user to teach.
-    fn in_viewer(self, address: ViewerAddress, settings: &Settings) -> Result<(), Failure> {
+    fn in_viewer(
+        address: ViewerAddress,
+        picture: Option<&OutputFile>,
+        settings: &Settings,
+    ) -> Result<(), Failure> {
         let (stop, folder, kinds) = (stop_on_signals()?, tempfile::tempdir()?, &Kind::ALL[2..]);
         for &kind in kinds {
             let examples = Dataset::simulated(&[kind], 8, 1000);
@@ -62,7 +72,7 @@ impl Demo {
         let results = results.take(settings.frame_limit());
         let results =
             results.inspect(|result| result.iter().for_each(|result| viewer.publish(result)));
-        show(results, settings, false, self.save.as_deref())
+        show(results, settings, false, picture)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fathom::dataset::{Dataset, Split, TaughtFolder, Trial};
-use fathom::files::PendingFile;
+use fathom::files::{OutputFile, OutputKind};
 use fathom::learn::{self, CueStudy, Evaluation, Study, TrialResults, Variant};
 use fathom::model::{ModelFile, Recipe, Target, is_built_in};
 use fathom::output::plain;
@@ -13,6 +13,7 @@ use fathom::{Classifier, Model};
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::{Bar, print};
+use crate::outputs::{model_path, outputs};
 
 /// Measure a model: overall and mean-class accuracy, and the confusion matrix
 #[derive(Args)]
@@ -44,16 +45,34 @@ pub struct Eval {
 
 impl Eval {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let (all, frames) = (settings.dataset(&self.dataset)?, settings.frame_limit());
+        let (all, mut outputs) = (settings.dataset(&self.dataset)?, outputs(settings));
+        outputs.protect(all.files()).protect(model_path(&self.model));
+        let report = self.report.as_ref().map(|path| outputs.claim(path, OutputKind::REPORT));
+        let report = report.transpose()?;
+        self.features.as_ref().map(|path| outputs.claim_features(path)).transpose()?;
+        let printed = all.with_readable(&Bar, |readable| {
+            let unreadable = all.samples.len() - readable.samples.len();
+            self.measure(readable, unreadable, report.as_ref(), settings)
+        })?;
+        Ok(printed.map_or(Ok(()), print)?)
+    }
+
+    /// Writes the files that were asked for, and gives what is to be printed.
+    fn measure(
+        &self,
+        all: &Dataset,
+        unreadable: usize,
+        report: Option<&OutputFile>,
+        settings: &Settings,
+    ) -> fathom::Result<Option<String>> {
         if let Some(count) = self.trials {
-            let results = over_trials(&self.model, &all, count.into(), settings)?;
-            return Ok(print(crate::protocol::summary(&results, settings.json))?);
+            let results = over_trials(&self.model, all, count.into(), settings)?;
+            return Ok(Some(crate::protocol::summary(&results, settings.json)));
         }
         let first = |mut dataset: Dataset| {
-            dataset.samples.truncate(frames);
+            dataset.samples.truncate(settings.frame_limit());
             dataset
         };
-        self.report.as_deref().map(PendingFile::create).transpose()?;
         let target = TaughtFolder::new(&self.model).target().unwrap_or(Target::Object);
         let open = || Classifier::open(&self.model, target, &settings.classifier_options(), &Bar);
         if let Some(path) = &self.features {
@@ -63,29 +82,30 @@ impl Eval {
             learn::save_features(&model, self.features_of, &first(all.clone()), path, &Bar)?;
             // An embedding has nothing more to measure.
             if !taught && model.metadata.labels.is_empty() && self.report.is_none() {
-                return Ok(());
+                return Ok(None);
             }
         }
         let (test, classifier) = (first(all.split(Split::Test)?), open()?);
         let result = learn::evaluate(&classifier, &test, &Bar)?;
         let compare = || {
             let model = ModelFile::open(classifier.model().name())?;
-            learn::study(model, &trial(&all, &test)?, &Bar)
+            learn::study(model, &trial(all, &test)?, &Bar)
         };
         let study = match (self.branches, &self.report) {
             (true, _) => Some(compare()?),
             (_, Some(_)) => compare().map_err(|e| log::warn!("no branches are compared: {e}")).ok(),
             _ => None,
         };
-        if let Some(path) = &self.report {
+        if let Some(report) = report {
             let page = learn::report(&self.model, &test, &result, study.as_ref())?;
-            fathom::files::write(path, page.as_bytes())?;
+            report.write(page.as_bytes())?;
         }
-        Ok(print(match (settings.json, study) {
-            (true, study) => serde_json::to_string(&Printed { result, study })?,
+        Ok(Some(match (settings.json, study) {
+            (true, study) => serde_json::to_string(&Printed { result, unreadable, study })
+                .expect("the figures are plain data"),
             (false, None) => table(&result),
             (false, Some(study)) => format!("{}\n\n{}", table(&result), branch_table(&study)),
-        })?)
+        }))
     }
 }
 
@@ -93,6 +113,8 @@ impl Eval {
 struct Printed {
     #[serde(flatten)]
     result: Evaluation,
+    /// How many of the data set's samples were left out because they cannot be read.
+    unreadable: usize,
     #[serde(rename = "branches", skip_serializing_if = "Option::is_none")]
     study: Option<Study>,
 }

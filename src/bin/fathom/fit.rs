@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 use fathom::dataset::Split;
-use fathom::files::PendingFile;
+use fathom::files::OutputKind;
 use fathom::learn;
 use fathom::model::{BackboneSpec, ModelFile, Recipe};
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::{Bar, print};
+use crate::outputs::{model_path, outputs, recipe_paths};
 
 /// Fit a model on a CPU, with its backbones frozen
 #[derive(Args)]
@@ -43,16 +44,23 @@ impl Fit {
         if let Some(weights) = self.backbone {
             recipe.backbone = BackboneSpec { weights, ..Default::default() };
         }
-        let dataset = settings.dataset(&self.dataset)?.split(Split::Train)?;
-        PendingFile::create(&self.output)?;
-        let fitted = match &self.from {
-            Some(name) => learn::refit(ModelFile::open(name)?, &dataset, &recipe, &Bar)?,
-            None => learn::fit(&dataset, &recipe, &Bar)?,
-        };
+        let dataset = settings.dataset(&self.dataset)?;
+        let file = outputs(settings)
+            .protect(dataset.files())
+            .protect(recipe_paths(&recipe))
+            .protect(self.from.as_deref().and_then(model_path))
+            .claim(&self.output, OutputKind::MODEL)?;
+        let (fitted, samples) = dataset.split(Split::Train)?.with_readable(&Bar, |dataset| {
+            let fitted = match &self.from {
+                Some(name) => learn::refit(ModelFile::open(name)?, dataset, &recipe, &Bar)?,
+                None => learn::fit(dataset, &recipe, &Bar)?,
+            };
+            Ok((fitted, dataset.samples.len()))
+        })?;
         let bytes = if self.head_only { fitted.model.to_head()? } else { fitted.model.to_bytes() };
-        fathom::files::write(&self.output, &bytes)?;
+        file.write(&bytes)?;
 
-        let (labels, samples) = (&fitted.model.metadata.labels, dataset.samples.len());
+        let labels = &fitted.model.metadata.labels;
         if settings.json {
             let held_out_accuracy = fitted.held_out_accuracy;
             return Ok(print(serde_json::json!({

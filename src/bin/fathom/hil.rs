@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use fathom::diagnose::hil::{self, BUILT_IN, Scenario, Target};
-use fathom::files::PendingFile;
+use fathom::files::OutputKind;
 use toml::Table;
 
 use crate::Failure;
 use crate::config::{DeviceArg, Settings};
 use crate::console::print;
+use crate::outputs::outputs;
 use crate::watch::stop_on_signals;
 
 /// Test this machine, an emulated ARM processor or a board against scenarios
@@ -48,6 +49,8 @@ pub struct Hil {
 impl Hil {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let own = std::env::current_exe()?;
+        let mut outputs = outputs(settings);
+        outputs.protect(&self.program).protect(&self.ssh_config).protect(&self.scenarios);
         let target = Target::parse(&self.target, &own, self.program.as_deref())?
             .with_ssh_config(self.ssh_config)
             .with_emulation(self.emulated);
@@ -58,7 +61,8 @@ impl Hil {
         });
         let open = |name| Ok((name, Scenario::open(name, target.is_emulated(), &changes)?));
         let scenarios = names.map(open).collect::<fathom::Result<Vec<_>>>()?;
-        let report = self.junit.as_deref().map(PendingFile::create).transpose()?;
+        outputs.protect(scenarios.iter().flat_map(|(_, scenario)| scenario.inputs()));
+        let report = self.junit.map(|path| outputs.claim(&path, OutputKind::JUNIT)).transpose()?;
 
         let (stop, mut outcomes) = (stop_on_signals()?, Vec::new());
         for (name, scenario) in scenarios.iter().take_while(|_| !stop.is_requested()) {
@@ -71,7 +75,7 @@ impl Hil {
             outcomes.push(outcome);
         }
         if let Some(report) = report {
-            report.finish(hil::junit(&outcomes)?.as_bytes())?;
+            report.write(hil::junit(&outcomes)?.as_bytes())?;
         }
         match scenarios.len() - outcomes.iter().filter(|outcome| outcome.passed()).count() {
             0 => Ok(()),

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::print;
+use crate::outputs::{model_path, outputs, source_path};
 
 /// Describe a model, a recording or a data set
 #[derive(Args)]
@@ -62,14 +63,24 @@ impl Inspect {
         let frame = source::open(&self.source, &settings.source_options())?.next_frame()?;
         let responses =
             describer.response_pictures(&(&frame.ok_or("the source has no frame")?).into())?;
+        std::fs::create_dir_all(folder).map_err(|cause| fathom::Error::Io {
+            action: "create",
+            path: folder.into(),
+            cause,
+        })?;
+        let (mut outputs, mut drawn) = (outputs(settings), Vec::new());
+        outputs.protect(model_path(&self.name)).protect(source_path(&self.source));
         for (kind, pictures) in
             [("dictionary", describer.dictionary_pictures()), ("responses", responses)]
         {
             for (cue, picture) in pictures {
                 let path = folder.join(format!("{}-{kind}.png", cue.name()));
-                fathom::files::write_with_folders(&path, &picture.to_png())?;
-                log::info!("wrote {}", path.display());
+                drawn.push((picture, outputs.claim(&path, fathom::files::OutputKind::PICTURE)?));
             }
+        }
+        for (picture, file) in drawn {
+            fathom::output::save_picture(&picture, &file)?;
+            log::info!("wrote {}", file.path().display());
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ mod fit;
 mod hil;
 mod inspect;
 mod models;
+mod outputs;
 mod protocol;
 mod record;
 mod run;
@@ -47,6 +48,7 @@ enum Command {
     Run(run::Run),
     Teach(teach::Teach),
     Forget(teach::Forget),
+    Restore(teach::Restore),
     Record(record::Record),
     Fit(fit::Fit),
     Train(train::Train),
@@ -83,6 +85,7 @@ impl Cli {
             Command::Run(command) => command.execute(&settings),
             Command::Teach(command) => command.execute(&settings),
             Command::Forget(command) => command.execute(&settings),
+            Command::Restore(command) => command.execute(&settings),
             Command::Record(command) => command.execute(&settings),
             Command::Doctor(command) => command.execute(&settings),
             Command::Soak(command) => command.execute(&settings),
@@ -94,7 +97,7 @@ impl Cli {
             Command::Eval(command) => command.execute(&settings),
             Command::Protocol(command) => command.execute(&settings),
             Command::Table(command) => command.execute(&settings),
-            Command::Import(command) => command.execute(),
+            Command::Import(command) => command.execute(&settings),
             Command::Export(command) => command.execute(&settings),
             Command::Inspect(command) => command.execute(&settings),
             Command::Bench(command) => command.execute(&settings),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use fathom::engine::{Precision, Spread};
+use fathom::files::OutputKind;
 use fathom::model::{EMBEDDING, ModelFile, Recipe, SCORES};
 use fathom::{Frame, Model, ModelOptions, files, learn, source};
 use safetensors::Dtype;
@@ -11,6 +12,7 @@ use safetensors::tensor::TensorView;
 
 use crate::Failure;
 use crate::config::Settings;
+use crate::outputs::{model_path, outputs, recipe_paths, source_path};
 
 /// Make a Fathom model of an ONNX classifier that was trained elsewhere
 #[derive(Args)]
@@ -33,14 +35,15 @@ pub struct Import {
 }
 
 impl Import {
-    pub fn execute(self) -> Result<(), Failure> {
+    pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let recipe = Recipe::load(&self.recipe)?;
+        outputs(settings)
+            .protect([&self.network, &self.labels])
+            .protect(recipe_paths(&recipe))
+            .claim(&self.output, OutputKind::MODEL)?;
         let labels = files::read_text(&self.labels)?;
         let labels = labels.split(['\n', '\r']).map(str::trim).filter(|label| !label.is_empty());
-        let model = learn::import(
-            &self.network,
-            labels.map(String::from).collect(),
-            &Recipe::load(&self.recipe)?,
-        )?;
+        let model = learn::import(&self.network, labels.map(String::from).collect(), &recipe)?;
         model.save(&self.output)?;
         log::info!("wrote {}", self.output.display());
         Ok(())
@@ -66,18 +69,38 @@ pub struct Export {
 
 impl Export {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let mut outputs = outputs(settings);
+        outputs.protect(model_path(&self.model)).protect(source_path(&self.source));
+        outputs.claim(&self.output, OutputKind::MODEL)?;
+        let example_file = self.example.map(|path| outputs.claim(&path, EXAMPLE)).transpose()?;
         let (file, mut exact) = (ModelFile::open(&self.model)?, ModelOptions::default());
         exact.precision = Some(Precision::F32);
         let model = Model::new(&file, &exact)?;
-        if let Some(path) = &self.example {
+        if let Some(example_file) = example_file {
             let frame = source::open(&self.source, &settings.source_options())?.next_frame()?;
-            files::write(path, &example(&model, &frame.ok_or("the source has no frame")?)?)?;
+            example_file.write(&example(&model, &frame.ok_or("the source has no frame")?)?)?;
         }
         file.save(&self.output)?;
         log::info!("wrote {}", self.output.display());
         Ok(())
     }
 }
+
+/// What [`example`] gives: a graph's outputs and inputs by their names, and nothing else.
+const EXAMPLE: OutputKind = OutputKind {
+    name: "an example that `fathom export` wrote",
+    extensions: &["safetensors"],
+    recognise: |_, start| {
+        let header = serde_json::Deserializer::from_slice(start.get(8..).unwrap_or_default());
+        let tensors: Option<serde_json::Map<_, _>> = header.into_iter().next().and_then(Result::ok);
+        let (outputs, inputs): (Vec<_>, Vec<_>) = (tensors.iter().flatten())
+            .map(|(name, _)| name.as_str())
+            .partition(|name| [SCORES, EMBEDDING].contains(name));
+        !outputs.is_empty()
+            && !inputs.is_empty()
+            && inputs.iter().all(|name| ["color", "depth", "rgbd", "descriptor"].contains(name))
+    },
+};
 
 /// The graph's inputs and outputs for `frame`, by name, as a safetensors file.
 fn example(model: &Model, frame: &Frame) -> Result<Vec<u8>, Failure> {

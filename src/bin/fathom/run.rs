@@ -3,16 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use fathom::files::{OutputFile, OutputKind};
 use fathom::geometry::FinderSettings;
 use fathom::model::{ModelFile, Target, is_built_in};
 use fathom::output::{Recorder, Ros, RosSettings};
-use fathom::{Classifier, Objects, Pipeline, Recognition, files, output};
+use fathom::{Classifier, Objects, Pipeline, Recognition, output};
 
 use crate::Failure;
 use crate::config::{DeviceArg, Settings};
 use crate::console::{Bar, print};
+use crate::outputs::{model_path, outputs, source_path};
 use crate::view::{self, ViewArgs};
-use crate::watch::{SourceArgs, stop_on_signals, watching};
+use crate::watch::{HealthOutput, SourceArgs, stop_on_signals, watching};
 
 /// Recognise the scene and the objects in each frame of a source
 #[derive(Args)]
@@ -34,7 +36,7 @@ pub struct Run {
     #[command(flatten)]
     finder: FinderArgs,
     /// Save the last frame with its results drawn on it
-    #[arg(long, value_name = "FILE.png")]
+    #[arg(long, value_name = "FILE.png|jpg")]
     save: Option<PathBuf>,
     /// Record the frames and their results
     #[arg(long, value_name = "FILE.mcap")]
@@ -76,6 +78,7 @@ impl FinderArgs {
 impl Run {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let stop = stop_on_signals()?;
+        let (picture, health_output) = self.claim_outputs(settings)?;
         // Files are opened first, to fail early; a live source last, to lose no frame to loading.
         let early = (!self.source.is_live(settings))
             .then(|| self.source.open(settings, &stop))
@@ -116,9 +119,8 @@ impl Run {
             .take(settings.frame_limit())
             .take_while(|_| !stop.is_requested())
             .map(record);
-        let file = self.health.as_ref().or(settings.health.as_ref());
-        let shown = watching(&health, file, settings, || {
-            show(wanted, settings, true, self.save.as_deref())
+        let shown = watching(&health, health_output.as_ref(), settings, || {
+            show(wanted, settings, true, picture.as_ref())
         });
         recorder.map(Recorder::finish).transpose()?;
         shown??;
@@ -128,6 +130,25 @@ impl Run {
         // The run ends before the node does, so that its last diagnostics say so.
         drop(results);
         Ok(())
+    }
+
+    fn claim_outputs(
+        &self,
+        settings: &Settings,
+    ) -> fathom::Result<(Option<OutputFile>, Option<HealthOutput>)> {
+        let models = [&self.scene, &self.objects, &settings.scene, &settings.objects];
+        let mut outputs = outputs(settings);
+        outputs
+            .protect(source_path(self.source.name(settings)?))
+            .protect(models.into_iter().flatten().filter_map(|name| model_path(name)))
+            .protect(&self.view.token_file);
+        if let Some(path) = &self.record {
+            outputs.claim(path, OutputKind::RECORDING)?;
+        }
+        let picture = self.save.as_ref().map(|path| outputs.claim(path, OutputKind::PICTURE));
+        let health = self.health.as_ref().or(settings.health.as_ref());
+        let health = health.map(|path| HealthOutput::claim(&mut outputs, path));
+        Ok((picture.transpose()?, health.transpose()?))
     }
 
     fn pipeline(&self, settings: &Settings, teachable: bool) -> fathom::Result<Pipeline> {
@@ -179,9 +200,9 @@ pub fn show(
     results: impl Iterator<Item = fathom::Result<Recognition>>,
     settings: &Settings,
     printed: bool,
-    save: Option<&Path>,
+    picture: Option<&OutputFile>,
 ) -> Result<(), Failure> {
-    let (picture, mut last) = (save.map(files::PendingFile::create).transpose()?, None);
+    let mut last = None;
     for result in results {
         let result = last.insert(result?);
         if settings.json {
@@ -191,7 +212,7 @@ pub fn show(
         }
     }
     if let Some((picture, result)) = picture.zip(last) {
-        picture.finish(&output::annotated_png(&result))?;
+        output::save_picture(&output::annotated(&result), picture)?;
     }
     Ok(())
 }

@@ -29,6 +29,7 @@ pub struct Table {
 impl Table {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let (all, recipe) = (settings.dataset(&self.dataset)?, Recipe::load(&self.recipe)?);
+        let all = all.readable(&Bar)?;
         let (train, mut tasks) = (all.split(Split::Train)?, Vec::new());
         if train.samples.len() < all.samples.len() {
             tasks.push((

@@ -1,9 +1,9 @@
-//! `fathom teach` and `fathom forget`.
+//! `fathom teach`, `fathom forget` and `fathom restore`.
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fathom::dataset::{Lesson, TaughtFolder};
+use fathom::dataset::{Lesson, RESTORABLE_DAYS, TaughtFolder};
 use fathom::frame::Rect;
 use fathom::runtime::{DEFAULT_VIEWS, MAX_VIEWS, Pick, Sitting};
 use fathom::source::Replay;
@@ -87,7 +87,7 @@ impl Teach {
     }
 }
 
-/// Delete a label and its views from a taught folder
+/// Take a label and its views out of a taught folder; `restore` brings them back
 #[derive(Args)]
 #[command(after_help = "Example:\n  fathom forget mug --from my-objects/")]
 pub struct Forget {
@@ -100,13 +100,61 @@ pub struct Forget {
 
 impl Forget {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        acknowledge("forgot", &TaughtFolder::new(self.from).forget(&self.label)?, settings)
+        let lesson = TaughtFolder::new(&self.from).forget(&self.label)?;
+        let kept = self.from.join(".forgotten");
+        log::info!(
+            "it is kept in {} for {RESTORABLE_DAYS} days, and `fathom restore` brings it back",
+            kept.display()
+        );
+        acknowledge("forgot", &lesson, settings)
     }
 }
 
+/// Bring back a label that was forgotten, or list those that can be
+#[derive(Args)]
+#[command(after_help = "Examples:
+  fathom restore mug --into my-objects/
+  fathom restore --into my-objects/      # list them")]
+pub struct Restore {
+    /// The name that it was taught under
+    label: Option<String>,
+    /// The taught folder
+    #[arg(long, alias = "from", value_name = "DIR")]
+    into: PathBuf,
+    /// Which of the times that it was forgotten, from the list [default: the last]
+    #[arg(long, requires = "label")]
+    id: Option<String>,
+}
+
+impl Restore {
+    pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        let folder = TaughtFolder::new(&self.into);
+        if let Some(label) = &self.label {
+            return acknowledge("restored", &folder.restore(label, self.id.as_deref())?, settings);
+        }
+        let unreadable =
+            |cause| fathom::Error::Io { action: "open", path: self.into.clone(), cause };
+        self.into.read_dir().map_err(unreadable)?;
+        let all = folder.forgotten();
+        if all.is_empty() {
+            log::info!("{} has nothing to restore", self.into.display());
+        }
+        for forgotten in all {
+            let (mut line, views) = (serde_json::json!(forgotten), forgotten.views());
+            line["views"] = views.into();
+            let text = format!("{}  {}", forgotten.id, counted(&forgotten.label, views));
+            print(if settings.json { line.to_string() } else { text })?;
+        }
+        Ok(())
+    }
+}
+
+fn counted(label: &str, views: usize) -> String {
+    format!("{}: {views} view{}", fathom::output::plain(label), if views == 1 { "" } else { "s" })
+}
+
 fn acknowledge(done: &str, lesson: &Lesson, settings: &Settings) -> Result<(), Failure> {
-    let (label, views) = (fathom::output::plain(&lesson.label), lesson.views);
-    let line = format!("{done} {label}: {views} view{}", if views == 1 { "" } else { "s" });
+    let line = format!("{done} {}", counted(&lesson.label, lesson.views));
     Ok(print(if settings.json { serde_json::to_string(lesson)? } else { line })?)
 }
 

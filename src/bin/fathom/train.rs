@@ -57,10 +57,12 @@ impl Train {
 
     #[cfg(feature = "train")]
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
+        use fathom::files::OutputKind;
         use fathom::learn::{self, TrainOptions, Trained};
         use fathom::model::{ModelFile, Recipe};
 
         use crate::console::{Bar, print};
+        use crate::outputs::{model_path, outputs, recipe_paths};
 
         let mut options = TrainOptions::default();
         options.device = self.device.parse()?;
@@ -75,22 +77,28 @@ impl Train {
         spec.rate = self.rate.unwrap_or(spec.rate);
         spec.seed = self.seed.unwrap_or(spec.seed);
         let dataset = settings.dataset(&self.dataset)?;
-        fathom::files::PendingFile::create(&self.output)?;
+        let [checkpoint, curves] =
+            ["checkpoint", "curves.svg"].map(|ending| self.output.with_extension(ending));
+        let mut outputs = outputs(settings);
+        outputs
+            .protect(dataset.files())
+            .protect(recipe_paths(&recipe))
+            .protect(self.from.as_deref().and_then(model_path));
+        outputs.claim(&self.output, OutputKind::MODEL)?;
+        outputs.claim(&checkpoint, OutputKind::CHECKPOINT)?;
+        outputs.claim(&curves, OutputKind::CURVES)?;
         options.from = self.from.as_deref().map(ModelFile::open).transpose()?;
-        let checkpoint = self.output.with_extension("checkpoint");
+        let dataset = dataset.readable(&Bar)?;
         let discard = || match checkpoint.exists() {
             true => std::fs::remove_file(&checkpoint)
                 .map_err(|cause| format!("cannot remove {}: {cause}", checkpoint.display())),
             false => Ok(()),
         };
-        if checkpoint == self.output {
-            let problem = "that name is the checkpoint's; end it in .onnx".into();
-            return Err(fathom::Error::Setting { name: "--output", problem }.into());
-        } else if self.restart {
+        if self.restart {
             discard()?;
         }
         options.checkpoint = Some(checkpoint.clone());
-        options.curves = Some(self.output.with_extension("curves.svg"));
+        options.curves = Some(curves);
 
         let Trained { model, device, epochs, best_epoch, .. } =
             learn::train(&dataset, &recipe, &options, &Bar)?;

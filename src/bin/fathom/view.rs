@@ -21,7 +21,7 @@ pub struct ViewArgs {
     view: Option<SocketAddr>,
     /// Take the viewer's token from this file [default: a new one for each run]
     #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
 }
 
 impl ViewArgs {

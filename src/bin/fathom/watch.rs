@@ -1,11 +1,13 @@
 //! What surrounds any long run: its source, signals, and health.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use fathom::board::Thermometer;
+use fathom::files::{OutputFile, OutputKind, Outputs};
 use fathom::runtime::Health;
 use fathom::source::camera::Fault;
 use fathom::source::{self, Source, Stop};
@@ -75,28 +77,60 @@ pub fn stop_on_signals() -> Result<Stop, Failure> {
     Ok(stop)
 }
 
+/// Where a run's health goes.
+pub enum HealthOutput {
+    File(OutputFile),
+    StandardError,
+}
+
+impl HealthOutput {
+    pub fn claim(outputs: &mut Outputs, path: &Path) -> fathom::Result<Self> {
+        if path == Path::new("-") {
+            return Ok(Self::StandardError);
+        }
+        outputs.claim_untried(path, OutputKind::HEALTH).map(Self::File)
+    }
+
+    fn write(&self, health: &Health) -> fathom::Result<()> {
+        let line = format!("{}\n", serde_json::json!(health.report()));
+        match self {
+            Self::File(file) => file.write(line.as_bytes())?,
+            Self::StandardError => _ = std::io::stderr().write_all(line.as_bytes()),
+        }
+        Ok(())
+    }
+}
+
+fn is_wrong_path(error: &fathom::Error) -> bool {
+    use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
+    matches!(error, fathom::Error::Io { cause, .. }
+        if matches!(cause.kind(), InvalidFilename | NotADirectory | NotFound | PermissionDenied))
+}
+
 /// Runs `work` while other threads keep `file` up to date, log a live run's health, watch the
 /// board's heat and report to systemd.
 pub fn watching<T>(
     health: &Health,
-    file: Option<&PathBuf>,
+    file: Option<&HealthOutput>,
     settings: &Settings,
     work: impl FnOnce() -> T,
 ) -> Result<T, Failure> {
-    let line = || format!("{}\n", serde_json::json!(health.report()));
-    let write = || match file {
-        Some(file) if file.as_os_str() == "-" => {
-            let _ = std::io::stderr().write_all(line().as_bytes());
-            Ok(())
-        }
-        Some(file) => fathom::files::write(file, line().as_bytes()),
-        None => Ok(()),
-    };
+    let write = || file.map_or(Ok(()), |file| file.write(health));
     let (done, thermometer) = (Stop::default(), Thermometer::find(&settings.profile.thermal));
     if file.is_none() && !health.is_live() && thermometer.is_none() && !service::is_managed() {
         return Ok(work());
     }
-    write()?;
+    // A wrong path stops the start. Trouble with the disk never stops a run.
+    let failing = AtomicBool::new(false);
+    let note = |written: fathom::Result<()>| {
+        if let (false, Err(error)) = (failing.swap(written.is_err(), Relaxed), written) {
+            log::warn!("{error}; the run goes on, and tries again each second");
+        }
+    };
+    match write() {
+        Err(error) if is_wrong_path(&error) => return Err(error.into()),
+        written => note(written),
+    }
     if let Some(mut thermometer) = thermometer {
         // Never joined, since a sensor can hang.
         let (health, done) = (health.clone(), done.clone());
@@ -112,15 +146,9 @@ pub fn watching<T>(
             scope.spawn(|| service::report_until(&done, health));
         }
         scope.spawn(|| {
-            let (mut logged, mut failing) = (Instant::now(), false);
+            let mut logged = Instant::now();
             while done.sleep_until(Instant::now() + FILE_EVERY) {
-                failing = write()
-                    .inspect_err(|error| {
-                        if !failing {
-                            log::warn!("{error}")
-                        }
-                    })
-                    .is_err();
+                note(write());
                 if logged.elapsed() >= LOG_EVERY {
                     logged = Instant::now();
                     log::info!("{}", health.report());
@@ -134,6 +162,6 @@ pub fn watching<T>(
     if file.is_some() || health.is_live() {
         log::info!("{}", health.report());
     }
-    write()?;
+    note(write());
     Ok(outcome)
 }

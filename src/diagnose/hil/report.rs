@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::transcript::{Sample, Transcript};
 use super::{Scenario, Target};
+use crate::files::OutputKind;
 use crate::output::plain;
 use crate::runtime::Latency;
 use crate::{Error, Result};
@@ -187,4 +188,16 @@ pub fn junit(outcomes: &[Outcome]) -> Result<String> {
     let mut report = Report::new("fathom hil");
     report.add_test_suites(outcomes.iter().map(Outcome::suite));
     report.to_string().map_err(|error| Error::system("write XML")(std::io::Error::other(error)))
+}
+
+impl OutputKind {
+    /// What [`junit`] gives.
+    pub const JUNIT: Self = Self {
+        name: "a report of `fathom hil`",
+        extensions: &["xml"],
+        recognise: |_, start| {
+            let root = start.split(|&byte| byte == b'\n').nth(1).unwrap_or_default();
+            root.starts_with(b"<testsuites name=\"fathom hil\"")
+        },
+    };
 }

@@ -1,7 +1,7 @@
 //! The folder that a scenario is played in: its files, and links to those that it names.
 
 use std::os::unix::fs::symlink;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -14,6 +14,15 @@ use crate::{Error, Result};
 
 /// The keys of a configuration that can name a file or a folder for the target to read.
 const PATHS: [&str; 4] = ["scene", "objects", "embedding", "board"];
+
+impl Scenario {
+    /// The files and folders beside it that it names.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let names = PATHS.iter().filter_map(|&key| self.config.get(key)?.as_str());
+        let names = names.chain([self.source.trim_start_matches("realsense:")]);
+        names.filter_map(|name| Some(self.folder.as_ref()?.join(name))).collect()
+    }
+}
 
 pub(super) struct Stage {
     pub folder: TempDir,

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::cache::{Cache, fingerprint};
 use super::size_m;
-use crate::dataset::{Dataset, Pixels, Sample};
+use crate::dataset::{Dataset, Pixels, Sample, View, warn_left_out};
 use crate::engine::Spread;
 use crate::learn::augment::augment;
 use crate::model::AugmentSpec;
@@ -101,7 +101,10 @@ impl<'a> Course<'a> {
             }
         }
         if views.is_empty() {
-            log::warn!("{:?} is left out: every example is blank or has no depth", first.label);
+            log::warn!(
+                "{:?} is left out: every example is damaged, blank or has no depth",
+                first.label
+            );
             return Ok(None);
         }
         Ok(Some(Lesson { width, views }))
@@ -124,8 +127,16 @@ impl<'a> Course<'a> {
         if let Some(records) = entry.and_then(|(cache, name)| cache.read(name, length)) {
             return Ok(records);
         }
-        let record = |sample: &&Sample| self.record(sample).inspect(|_| progress.step());
-        let records = batch.samples.par_iter().map(record).collect::<Result<Vec<_>>>()?.concat();
+        let record = |sample: &&Sample| {
+            progress.step();
+            let view = self.dataset.load(sample).inspect_err(warn_left_out).ok();
+            view.map(|view| self.record(&view)).transpose()
+        };
+        let records = batch.samples.par_iter().map(record).collect::<Result<Vec<_>>>()?;
+        // A view that cannot be read is tried, and warned of, at every start.
+        let entry = entry.filter(|_| records.iter().all(Option::is_some));
+        let or_dead = |record: Option<_>| record.unwrap_or_else(|| self.dead_record());
+        let records: Vec<_> = records.into_iter().flat_map(or_dead).collect();
         entry.inspect(|(cache, name)| cache.write(name, &records));
         Ok(records)
     }
@@ -135,18 +146,22 @@ impl<'a> Course<'a> {
         2 + 2 * self.model.metadata().embedding_length()
     }
 
-    fn record(&self, sample: &Sample) -> Result<Vec<f16>> {
-        let (model, view) = (self.model, self.dataset.load(sample)?);
-        let mirrored = augment(&view, &AugmentSpec::default(), &model.metadata().input, 1, 0)?;
+    fn dead_record(&self) -> Vec<f16> {
+        vec![f16::ZERO; self.record_length()]
+    }
+
+    fn record(&self, view: &View) -> Result<Vec<f16>> {
+        let model = self.model;
+        let mirrored = augment(view, &AugmentSpec::default(), &model.metadata().input, 1, 0)?;
         let mut values = size_m(model, &view.subject()?).unwrap_or_default().to_vec();
-        for view in [&view, &mirrored] {
+        for view in [view, &mirrored] {
             let answer = model.answer(&view.subject()?, Spread::Serial)?;
             values.extend(answer.unwrap_or_default().embedding);
         }
         if values.len() != self.record_length() {
             let name = view.frame.name.as_deref().unwrap_or("an example");
             log::warn!("{name} is left out: its colour is blank or it has no depth");
-            values = vec![0.0; self.record_length()];
+            return Ok(self.dead_record());
         }
         Ok(values.into_iter().map(f16::from_f32).collect())
     }

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Epoch;
 use super::optimizer::Stored;
+use crate::files::{self, OutputFile, OutputKind};
 use crate::model::MAX_MODEL_BYTES;
-use crate::{Error, Result, files};
+use crate::{Error, Result};
 
 const TENSORS: [&str; 7] = [
     "streams",
@@ -22,6 +23,15 @@ const TENSORS: [&str; 7] = [
     "best",
 ];
 const POSITION: &str = "fathom.position";
+
+impl OutputKind {
+    /// The checkpoint of training.
+    pub const CHECKPOINT: Self = Self {
+        name: "a checkpoint of `fathom train`",
+        extensions: &["safetensors"],
+        recognise: |_, start| files::contains(start, format!("{{\"{POSITION}\":")),
+    };
+}
 
 /// How far a run has come.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -72,7 +82,8 @@ impl Checkpoint {
             let notes = HashMap::from([(POSITION.into(), serde_json::to_string(&self.position)?)]);
             Ok(safetensors::serialize(TENSORS.into_iter().zip(views), Some(notes))?)
         };
-        files::write(path, &encode().map_err(|error| Error::input(path, error))?)
+        let bytes = encode().map_err(|error| Error::input(path, error))?;
+        OutputFile::new(path, OutputKind::CHECKPOINT).write(&bytes)
     }
 
     /// Reads the checkpoint of the run `identity`, whose streams and heads have the given sizes.

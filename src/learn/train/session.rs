@@ -13,9 +13,10 @@ use super::optimizer::{Descent, pace};
 use super::{Epoch, TrainOptions};
 use crate::classify::best;
 use crate::dataset::Dataset;
+use crate::files::{OutputFile, OutputKind};
 use crate::learn::chart::chart;
 use crate::model::{GradientRule, TrainSpec};
-use crate::{Error, Progress, Result, files};
+use crate::{Error, Progress, Result};
 
 /// The loss is read after so many steps. In between, the CPU runs ahead of the device.
 const STEPS_A_CHECK: usize = 16;
@@ -174,7 +175,8 @@ impl<'a> Session<'a> {
             ("training", curve(|epoch| epoch.training_loss)),
             ("validation", curve(|epoch| Some(epoch.validation_loss))),
         ];
-        files::write(path, chart(["epoch", "loss of the last branch"], &lines).as_bytes())
+        let svg = chart(["epoch", "loss of the last branch"], &lines);
+        OutputFile::new(path, OutputKind::CURVES).write(svg.as_bytes())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The services `teach` and `forget`.
+//! The services `teach`, `forget` and `restore`.
 //!
 //! Their type is one that every ROS 2 install has, and that carries named values in and an outcome
 //! with its reason out. So a caller needs no package of Fathom's.
@@ -25,13 +25,15 @@ const INTEGERS: u8 = 7;
 pub(super) struct Teaching {
     teach: Service,
     forget: Service,
+    restore: Service,
     teacher: Teacher,
 }
 
 impl Teaching {
     pub fn offer(node: &mut Node, name: &str, teacher: Teacher) -> Result<Self> {
-        let teach = node.serve(&format!("{name}/teach"), TYPE)?;
-        Ok(Self { teach, forget: node.serve(&format!("{name}/forget"), TYPE)?, teacher })
+        let mut serve = |service| node.serve(&format!("{name}/{service}"), TYPE);
+        let (teach, forget, restore) = (serve("teach")?, serve("forget")?, serve("restore")?);
+        Ok(Self { teach, forget, restore, teacher })
     }
 
     /// Answers one request at a time, until `done` is asked and this thread is unparked.
@@ -44,17 +46,22 @@ impl Teaching {
             let lesson = self.teacher.forget(&label, pick.target());
             lesson.map(|lesson| format!("forgot {} views of {}", lesson.views, lesson.label))
         };
+        let restore = |Request { label, pick, .. }| {
+            let lesson = self.teacher.restore(&label, pick.target());
+            lesson.map(|lesson| format!("restored {} views of {}", lesson.views, lesson.label))
+        };
         while !done.is_requested() {
             let taught = self.teach.answer(&|cdr| reply(cdr, &TEACH_TAKES, &teach));
             let forgot = self.forget.answer(&|cdr| reply(cdr, &TEACH_TAKES[..2], &forget));
-            if !(taught || forgot) {
+            let restored = self.restore.answer(&|cdr| reply(cdr, &TEACH_TAKES[..2], &restore));
+            if !(taught || forgot || restored) {
                 std::thread::park_timeout(super::TEND_EVERY);
             }
         }
     }
 }
 
-/// `forget` takes the first two.
+/// `forget` and `restore` take the first two.
 const TEACH_TAKES: [&str; 5] = ["label", "place", "id", "box", "seconds"];
 
 fn reply(

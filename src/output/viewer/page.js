@@ -109,8 +109,23 @@ function classItem({ label, views, previews }, isPlace, version, open) {
   return item;
 }
 
+function restoreButton(label, place) {
+  const button = Object.assign(document.createElement("button"), { type: "button", textContent: `Restore “${label}”` });
+  button.onclick = () =>
+    post("restore", { label, place }).then(({ views }) => say(`Restored ${counted(views)} of “${label}”.`), (error) => say(error.message, true));
+  return button;
+}
+
+async function showForgotten() {
+  const { objects, places } = await ask(url("forgotten"));
+  const buttons = (list, place) => Array.from(new Set(list.map(({ label }) => label)), (label) => restoreButton(label, place));
+  $("forgotten").lastChild.replaceChildren(...buttons(objects, false), ...buttons(places, true));
+  $("forgotten").hidden = objects.length + places.length === 0;
+}
+
 async function showClasses(version) {
   classes = await ask(url("classes"));
+  await showForgotten();
   for (const kind of ["objects", "places"]) {
     const list = $(kind).querySelector("ul");
     const open = new Set(Array.from(list.querySelectorAll("[open] .name"), (name) => name.textContent));

@@ -117,7 +117,7 @@ struct Teach {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Forget {
+struct Class {
     label: String,
     #[serde(default)]
     place: bool,
@@ -173,6 +173,10 @@ impl Site {
             (&Method::GET, "/") => Ok(("text/html; charset=utf-8", PAGE.as_str().into())),
             (&Method::GET, "/frame") => Ok(self.frame(query.after).await),
             (&Method::GET, "/classes") => Ok(json_reply(&self.classes())),
+            (&Method::GET, "/forgotten") => {
+                let [objects, places] = TARGETS.map(|target| self.teacher.forgotten(target));
+                Ok(json_reply(&json!({"objects": objects, "places": places})))
+            }
             (&Method::GET, "/preview") => self.preview(&query),
             (&Method::POST, "/teach") => {
                 let Teach { label, id, rect, place, seconds } = read(&request, body).await?;
@@ -190,8 +194,12 @@ impl Site {
                 self.change(move |teacher| teacher.teach_for(&label, pick, time)).await
             }
             (&Method::POST, "/forget") => {
-                let Forget { label, place } = read(&request, body).await?;
+                let Class { label, place } = read(&request, body).await?;
                 self.change(move |teacher| teacher.forget(&label, target(place))).await
+            }
+            (&Method::POST, "/restore") => {
+                let Class { label, place } = read(&request, body).await?;
+                self.change(move |teacher| teacher.restore(&label, target(place))).await
             }
             _ => Err(Refusal::new(StatusCode::NOT_FOUND, "there is no such request")),
         }
