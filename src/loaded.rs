@@ -62,7 +62,8 @@ impl Model {
         Self::new(&ModelFile::open(name)?, options)
     }
 
-    /// Compiles a model, and checks that it gives the answer stored in it.
+    /// Compiles a model, and checks that it gives the answer stored in it. Narrow arithmetic that
+    /// this CPU lacks, or that misses the answer, gives way to f32.
     pub fn new(file: &ModelFile, options: &ModelOptions) -> Result<Self> {
         let narrow = options.preferred.or_else(Precision::narrow);
         let narrow = narrow.filter(|&narrow| file.metadata.allows(narrow));
@@ -86,12 +87,10 @@ impl Model {
             log::warn!("{} runs in f32, since {lacks} for {wanted}", file.name);
         }
         match known_answer::check(&model) {
-            // The default is the fastest arithmetic that gives the known answer.
-            Err(narrow) if options.precision.is_none() && model.precision != Precision::F32 => {
+            Err(narrow) if model.precision != Precision::F32 => {
                 let exact = Self::compile(file, Precision::F32, options.device)?;
                 known_answer::check(&exact)?;
-                log::debug!("{narrow}");
-                log::warn!("{} misses its known answer in {wanted}, so it runs in f32", file.name);
+                log::warn!("{narrow}");
                 Ok(exact)
             }
             checked => checked.map(|()| model),

@@ -9,12 +9,18 @@ use crate::{Error, Result};
 const VALUES: usize = 128;
 
 /// The greatest error, as a share of the stored values' norm. Scores may differ by as much.
+/// `docs/model-file.md` has the measured errors that these are set from.
 fn tolerance(model: &Model) -> f32 {
-    match (model.metadata.method, model.precision) {
+    match (model.metadata.method, model.device, model.precision) {
         // Coding stops at a tolerance, and where it stops depends on the width of the vectors.
-        (MethodKind::Sparse, _) => 0.1,
-        (_, Precision::F32) => 0.02,
-        _ => 0.35,
+        (MethodKind::Sparse, ..) => 0.1,
+        // A GPU's f32 products may keep as few bits as f16 has.
+        (_, Device::Cuda, _) => 0.02,
+        // Missing this one refuses the model, so it is far above the worst seen, 0.00008.
+        (.., Precision::F32) => 0.005,
+        // Missing these only costs speed, so they are close to the worst seen at 224 pixels.
+        (.., Precision::F16) => 0.02,
+        (.., Precision::Int8) => 0.08,
     }
 }
 
@@ -75,7 +81,7 @@ pub(super) fn check(model: &Model) -> Result<()> {
     let remedy = match (model.device, precision) {
         (Device::Cuda, _) => "that was on the GPU, so try --device cpu",
         (Device::Cpu, Precision::F32) => "remake the model",
-        (Device::Cpu, _) => "try --precision f32",
+        (Device::Cpu, _) => "f32 takes its place",
     };
     let problem = format!(
         "it fails its known-answer test in {precision} (error {error:.3}, allowed {allowed}); {remedy}"

@@ -92,6 +92,9 @@ fn the_precision_that_is_reported_and_tested_is_the_one_that_runs() {
         let off = place.command(&format!("inspect off.onnx --precision {asked}")).output().unwrap();
         assert_eq!(off.status.success(), asked.is_available());
     }
+    model.metadata.known_answer.values.iter_mut().for_each(|value| *value *= 1.15);
+    model.save(&place.path("off.onnx")).unwrap();
+    place.refuses("inspect off.onnx", 1, &["known-answer"]);
 }
 
 #[test]
@@ -103,9 +106,10 @@ fn narrow_arithmetic_that_misses_the_known_answer_gives_way_to_f32() {
     ranges.values_mut().for_each(|range| *range = "f07f".repeat(range.len() / 4));
     model.metadata.ranges = serde_json::from_value(serde_json::json!(ranges)).unwrap();
     let mut options = ModelOptions::default();
-    assert_eq!(Model::new(&model, &options).unwrap().precision(), Precision::F32);
-    options.precision = Precision::narrow();
-    assert_eq!(Model::new(&model, &options).is_err(), options.precision.is_some());
+    for asked in [None, Precision::narrow()] {
+        options.precision = asked;
+        assert_eq!(Model::new(&model, &options).unwrap().precision(), Precision::F32);
+    }
 }
 
 #[test]
