@@ -84,7 +84,10 @@ pub struct Settings {
     pub calibration: Calibration,
     #[serde(skip)]
     pub profile: Board,
-    board: Option<String>,
+    /// The configuration file.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+    pub board: Option<String>,
     pub source: Option<String>,
     device: Option<Device>,
     pub threads: Option<u16>,
@@ -101,7 +104,7 @@ pub struct Settings {
     pub view: Option<std::net::SocketAddr>,
     pub token_file: Option<PathBuf>,
     precision: Option<Precision>,
-    embedding: Option<String>,
+    pub embedding: Option<String>,
     intrinsics: Option<[f32; 4]>,
     depth_scale: Option<f32>,
 }
@@ -138,6 +141,7 @@ impl Settings {
             device: device.or(file.device),
             scene: file.scene.or(profile.scene.clone()),
             profile,
+            file: flags.config,
             ..file
         })
     }
