@@ -43,7 +43,7 @@ impl Source for MyCamera {
         let color = ColorImage::new(WIDTH, HEIGHT, pixels)?;
         let mut frame =
             Frame::new(color, DepthImage::new(WIDTH, HEIGHT, millimetres)?, calibration)?;
-        // Tracking goes by the stamps, so they must rise.
+        // Tracking goes by the stamps. Frames that have none are taken to come at 30 Hz.
         frame.stamp_ns = stamp_ns;
         Ok(Some(frame))
     }

@@ -11,7 +11,8 @@ mod subject;
 
 pub use align::{Aligner, Rig};
 pub use calibration::{Calibration, Camera, DepthScale, Intrinsics};
-pub(crate) use clock::StreamClock;
+#[doc(hidden)]
+pub use clock::StreamClock;
 pub(crate) use foreground::median_depth;
 pub use image::{ColorImage, DepthImage, Image, MAX_SIDE, Mask, Rect, Rgb};
 pub use lens::{Distortion, Lens};

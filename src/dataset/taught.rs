@@ -169,6 +169,11 @@ fn files_of((index, view): (usize, &View)) -> Vec<(String, Vec<u8>)> {
     if let Some(pinhole) = calibration.intrinsics {
         stated["intrinsic_matrix"] =
             json!([pinhole.fx, 0, 0, 0, pinhole.fy, 0, pinhole.cx, pinhole.cy, 1]);
+        if !pinhole.distortion.is_none() {
+            let (model, coefficients) = pinhole.distortion.parts();
+            stated["distortion_model"] = model.into();
+            stated["distortion_coefficients"] = coefficients.into();
+        }
     }
     if let Some(scale) = calibration.depth_scale {
         stated["depth_scale"] = scale.units_per_metre().into();

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// Follows a stream's stamps where they rise. Frames with no stamp, or with the last one's, are
 /// taken to come at 30 Hz.
 #[derive(Default)]
-pub(crate) struct StreamClock {
+pub struct StreamClock {
     last_stamp_ns: Option<u64>,
     /// The time that has been counted since the stamps last rose.
     assumed: Duration,
@@ -13,6 +13,7 @@ pub(crate) struct StreamClock {
 }
 
 impl StreamClock {
+    /// The time between frames at 30 Hz.
     pub const USUAL_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 30);
 
     /// Moves on to the next frame, and gives the time since the last. It is `None` for the first

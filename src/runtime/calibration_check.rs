@@ -28,7 +28,7 @@ const FARTHEST_WALL_M: f32 = 4.0;
 const FACING: f32 = 0.85;
 /// The unit is judged on a frame that has depth in at least this share of its pixels.
 const MEASURED_SHARE: f32 = 0.05;
-/// A live camera may start with its lens covered or facing far away, for this many frames.
+/// A live camera may start with its lens covered, or send a damaged calibration, for this many frames.
 const LIVE_FRAMES: u32 = 90;
 /// The units that cameras and data sets use.
 const COMMON_UNITS: [f32; 4] = [1000.0, 10_000.0, 5000.0, 4000.0];
@@ -41,35 +41,42 @@ pub(super) struct CalibrationCheck {
 }
 
 impl CalibrationCheck {
-    /// `found` is the number of objects that `finder` found with `camera`.
+    /// Whether the `found` objects, which `finder` found with `camera`, can be believed. A live
+    /// frame in doubt is answered with none.
     pub fn check(
         &mut self,
         frame: &Frame,
         camera: Camera,
         finder: &mut Finder,
         found: usize,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if self.passed == Some(camera) {
-            return Ok(());
+            self.doubts = 0;
+            return Ok(true);
         }
-        let wrong = |problem| {
-            let frame = frame.name.clone().unwrap_or_else(|| "this frame".into());
-            Err(Error::Miscalibrated { frame, problem })
-        };
-        if let Some(problem) = wrong_lens(frame, camera.intrinsics) {
-            return wrong(problem);
-        }
+        let mut problem = wrong_lens(frame, camera.intrinsics);
         let is_known = self.passed.is_some_and(|passed| passed.depth_scale == camera.depth_scale);
-        if !is_known && !frame.unit_is_measured {
-            let Some(depths_m) = depths_m(frame, camera.depth_scale) else { return Ok(()) };
-            if let Some(problem) = wrong_unit(frame, camera, depths_m, finder, found) {
-                self.doubts += 1;
-                let may_pass = frame.received.is_some() && self.doubts < LIVE_FRAMES;
-                return if may_pass { Ok(()) } else { wrong(problem) };
+        if problem.is_none() && !is_known && !frame.unit_is_measured {
+            let Some(depths_m) = depths_m(frame, camera.depth_scale) else { return Ok(true) };
+            problem = wrong_unit(frame, camera, depths_m, finder, found);
+            if problem.is_none() && depths_m[0] > finder.range_m().1 {
+                log::warn!(
+                    "the view starts at {:.1} m, beyond the range in which objects are found; if it \
+                     is really nearer, the depth unit is wrong",
+                    depths_m[0]
+                );
             }
         }
-        (self.passed, self.doubts) = (Some(camera), 0);
-        Ok(())
+        let Some(problem) = problem else {
+            (self.passed, self.doubts) = (Some(camera), 0);
+            return Ok(true);
+        };
+        self.doubts = self.doubts.saturating_add(1);
+        if frame.received.is_some() && self.doubts < LIVE_FRAMES {
+            return Ok(false);
+        }
+        let frame = frame.name.clone().unwrap_or_else(|| "this frame".into());
+        Err(Error::Miscalibrated { frame, problem })
     }
 }
 

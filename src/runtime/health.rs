@@ -29,6 +29,8 @@ pub struct Health {
 #[derive(Default)]
 struct Tally {
     results: u64,
+    /// What a source that is not live has passed over.
+    dropped: u64,
     ended: bool,
     heat: Heat,
     /// When the source was last asked for a frame, and whether it has yet to answer.
@@ -73,7 +75,7 @@ pub struct HealthReport {
     pub uptime_s: f64,
     /// Results so far.
     pub results: u64,
-    /// Frames that a newer one replaced.
+    /// Frames that a newer one replaced, or that were damaged or had no partner.
     pub dropped: u64,
     /// How often the capture program was started again.
     pub restarts: u64,
@@ -153,6 +155,10 @@ impl Health {
         tally.recent.write((Instant::now(), latency, received));
     }
 
+    pub(super) fn set_dropped(&self, dropped: u64) {
+        lock(&self.tally).dropped = dropped;
+    }
+
     pub(super) fn end(&self) {
         lock(&self.tally).ended = true;
     }
@@ -183,7 +189,7 @@ impl Health {
             started_ns: self.started_ns,
             uptime_s: (now - self.started).as_millis() as f64 / 1e3,
             results: tally.results,
-            dropped: self.counted(|vitals| &vitals.dropped).unwrap_or(0),
+            dropped: self.counted(|vitals| &vitals.dropped).unwrap_or(tally.dropped),
             restarts: self.counted(|vitals| &vitals.restarts).unwrap_or(0),
             source_hz: rates[0],
             result_hz: rates[1],

@@ -42,6 +42,7 @@ pub enum Objects {
 ///
 /// Objects keep their ids, and labels are smoothed and refreshed now and then. Every decision goes
 /// by the frames and their stamps, never by the clock, so a replay always gives the same results.
+/// Calibration that is plainly wrong is an error.
 pub struct Pipeline {
     scene: Option<Classifier>,
     objects: Objects,
@@ -202,8 +203,12 @@ fn follow_objects(
     }
     let (frame, stamp_ns) = (&now.frame, now.time_ns);
     let camera = frame.camera("finding objects (which --objects none leaves out)")?;
-    let found = finder.find(frame.depth(), &camera);
-    check.iter_mut().try_for_each(|check| check.check(frame, camera, finder, found.len()))?;
+    let mut found = finder.find(frame.depth(), &camera);
+    if let Some(check) = check
+        && !check.check(frame, camera, finder, found.len())?
+    {
+        found.clear();
+    }
     let looks: Few<_> = found.iter().map(|found| Look::of(found, frame)).collect();
     let tracks = tracker.update(&looks, stamp_ns, now.continuous);
     if let Objects::Name(classifier) = objects {
@@ -292,7 +297,9 @@ impl Iterator for Results {
     type Item = Result<Recognition>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Some(frame) = self.health.awaiting(|| self.source.next_frame()).transpose() else {
+        let frame = self.health.awaiting(|| self.source.next_frame()).transpose();
+        self.health.set_dropped(self.source.dropped());
+        let Some(frame) = frame else {
             self.health.end();
             return None;
         };

@@ -27,6 +27,8 @@ const ADVICE: &str = "try `sysctl net.core.rmem_max=8388608`, and start again";
 pub(super) struct Subscriber {
     live: Live<Pair>,
     decoder: Decoder,
+    /// Whether a frame has had all of its calibration.
+    was_calibrated: bool,
 }
 
 impl Subscriber {
@@ -44,7 +46,11 @@ impl Subscriber {
         let node = Node::join(&format!("fathom_source_{}", std::process::id()))?;
         let streams = Streams::new(topics.clone());
         let listen = move |mailbox: &_| Listener::new(node, namespace, streams).run(mailbox);
-        Ok(Self { live: Live::start(stop, listen)?, decoder: Decoder::new(calibration) })
+        Ok(Self {
+            live: Live::start(stop, listen)?,
+            decoder: Decoder::new(calibration),
+            was_calibrated: false,
+        })
     }
 }
 
@@ -52,7 +58,13 @@ impl Source for Subscriber {
     fn next_frame(&mut self) -> Result<Option<Frame>> {
         let vitals = self.live.vitals();
         while let Some((pair, received)) = self.live.take()? {
-            match self.decoder.frame(&pair) {
+            let frame = self.decoder.frame(&pair).and_then(|frame| {
+                let is_calibrated = frame.camera("reading it").is_ok();
+                self.was_calibrated |= is_calibrated;
+                let is_usable = is_calibrated || !self.was_calibrated;
+                is_usable.then_some(frame).ok_or("whose camera_info no longer fits them".into())
+            });
+            match frame {
                 Ok(mut frame) => {
                     vitals.set_unusable(None);
                     frame.received = Some(received);

@@ -119,7 +119,11 @@ fn read(path: &std::path::Path) -> fathom::Result<Vec<fathom::Frame>> {
         .take(20)
         .collect::<Result<_, _>>()?;
     if let Some(frame) = frames.first().filter(|frame| frame.camera("a test").is_ok()) {
-        fathom::Pipeline::new(None, fathom::Objects::Find)?.recognise(frame.clone())?;
+        let finder = || fathom::Pipeline::new(None, fathom::Objects::Find);
+        // Noise may well look miscalibrated, but neither the check nor the finder may panic.
+        if finder()?.recognise(frame.clone()).is_err() {
+            finder()?.with_calibration_check(false).recognise(frame.clone())?;
+        }
     }
     Ok(frames)
 }

@@ -180,3 +180,80 @@ fn a_misspelt_key_is_named_in_every_table() {
         }
     }
 }
+
+#[test]
+fn a_damaged_pair_costs_only_itself() {
+    let place = Place::new();
+    for number in 0..5 {
+        place.save(
+            &flat(900),
+            &format!("set/{number}-color.png"),
+            &format!("set/{number}-depth.png"),
+        );
+    }
+    for name in ["set/0-color.png", "set/3-depth.png"] {
+        place.write(name, &place.read(name)[..50]);
+    }
+    let names = frames(&place, "set").into_iter().map(|frame| frame.name.unwrap());
+    assert_eq!(Vec::from_iter(names), ["1-color.png", "2-color.png", "4-color.png"]);
+    let log = place.run("run set --scene none --objects none --health health.json").1;
+    assert!(log.contains("0-color.png") && log.contains("3-depth.png"), "{log}");
+    let health: serde_json::Value = serde_json::from_slice(&place.read("health.json")).unwrap();
+    assert_eq!((&health["results"], &health["dropped"]), (&3.into(), &2.into()));
+    place.refuses("run set/3-color.png", 1, &["3-depth.png", "cut short"]);
+}
+
+#[test]
+fn calibration_is_read_as_bop_ros_and_opencv_write_it() {
+    let [k, d] = ["[20, 0, 8.5, 0, 21., 6, 0, 0, 1]", "[0.1, -2e-2, 0., 0, 0]"];
+    let sized = "image_width: 16\nimage_height: 12\n";
+    for (name, text) in [
+        (
+            "ost.yaml",
+            format!(
+                "{sized}camera_matrix:\n  rows: 3\n  data: {k}\ndistortion_model: plumb_bob\ndistortion_coefficients:\n  data: {d}"
+            ),
+        ),
+        (
+            "camera_info.yml",
+            format!(
+                "%YAML:1.0\n---\n{sized}camera_matrix: !!opencv-matrix\n  dt: d\n  data: {k}\ndistortion_coefficients: !!opencv-matrix\n  data: {d}"
+            ),
+        ),
+        (
+            "Camera_Info.yaml",
+            format!(
+                "header:\r\n  frame_id: a\r\nheight: 12\r\nwidth: 16\r\nD: {d}\r\nK: {k}\r\n---\r\n"
+            ),
+        ),
+    ] {
+        let place = Place::new();
+        place.save(&flat(900), "set/rgb/1.png", "set/depth/1.png");
+        place.write(&format!("set/{name}"), &text);
+        let lens = frames(&place, "set")[0].calibration.intrinsics.unwrap();
+        assert_eq!([lens.fx, lens.fy, lens.cx, lens.cy], [20.0, 21.0, 8.5, 6.0], "{name}");
+        assert_eq!(lens.distortion.parts().1, [0.1, -0.02, 0.0, 0.0, 0.0], "{name}");
+        place.write(&format!("set/{name}"), text.replace(": 16", ": 64"));
+        place.refuses("run set", 1, &[name, "64x12"]);
+        place.write(&format!("set/{name}"), "- ".repeat(100_000));
+        place.refuses("run set", 1, &[name, "nested"]);
+    }
+    let place = Place::new();
+    for number in [3, 4] {
+        place.save(
+            &flat(900),
+            &format!("bop/rgb/{number:06}.png"),
+            &format!("bop/depth/{number:06}.png"),
+        );
+    }
+    let entry = |fx, millimetres| json!({"cam_K": [fx, 0, 8, 0, 20, 6, 0, 0, 1], "depth_scale": millimetres});
+    place.write(
+        "bop/scene_camera.json",
+        json!({"3": entry(30, 0.1), "4": entry(40, 1.0)}).to_string(),
+    );
+    let cameras = frames(&place, "bop").into_iter().map(|frame| frame.camera("a test").unwrap());
+    let read = cameras.map(|camera| (camera.intrinsics.fx, camera.depth_scale.units_per_metre()));
+    assert_eq!(Vec::from_iter(read), [(30.0, 10_000.0), (40.0, 1000.0)]);
+    place.write("bop/scene_camera.json", json!({"4": entry(40, 1.0)}).to_string());
+    place.refuses("run bop", 1, &["scene_camera.json", "000003.png"]);
+}

@@ -1,6 +1,7 @@
 //! The `fathom` command, called as its users call it.
 
 mod boards;
+mod calibration;
 mod camera;
 mod datasets;
 mod downloads;

@@ -128,3 +128,17 @@ fn a_paced_source_drops_and_counts_what_its_reader_misses() {
     assert!(taken.iter().all(|frame| frame.stamp_ns == originals[5].stamp_ns));
     assert_eq!(count(&vitals.dropped) + taken.len() as u64, 6);
 }
+
+#[test]
+fn logged_times_rise_while_stamps_repeat_or_go_back() {
+    let (place, mut originals) = (Place::new(), small_frames(8));
+    for (frame, stamp_ms) in originals.iter_mut().zip([0, 0, 0, 900, 933, 100, 133, 133]) {
+        frame.stamp_ns = stamp_ms * 1_000_000;
+    }
+    record(&place.path("reset.mcap"), &originals);
+    let bytes = place.read("reset.mcap");
+    let messages = mcap::MessageStream::new(&bytes).unwrap().map(Result::unwrap);
+    let colors = messages.filter(|message| message.channel.topic == "/camera/color/image_raw");
+    assert!(colors.map(|message| message.log_time).is_sorted_by(|a, b| a < b));
+    assert!(frames(&place.path("reset.mcap")) == originals);
+}

@@ -108,9 +108,9 @@ fn bad_images_are_named_with_a_remedy() {
     place.refuses("run missing", 1, &["2-color.png", "2-depth.png"]);
     place.write("orphan/2-depth.png", place.read("orphan/1-depth.png"));
     place.refuses("run orphan", 1, &["2-depth.png", "no colour partner"]);
-    let small = frame.crop(rect(&[0, 0, 320, 240].into())).unwrap();
+    let small = frame.crop(rect(&[0, 0, 320, 200].into())).unwrap();
     place.save(&small, "unequal/spare.png", "unequal/1-depth.png");
-    place.refuses("run unequal", 1, &["1-depth.png", "640x480", "320x240", "align"]);
+    place.refuses("run unequal", 1, &["1-depth.png", "640x480", "320x200", "align"]);
     place.write("preview/1-depth.png", place.read("preview/1-color.png"));
     place.refuses("run preview", 1, &["1-depth.png", "16-bit"]);
     place.write("cut/1-depth.png", &place.read("cut/1-depth.png")[..9000]);

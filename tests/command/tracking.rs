@@ -75,3 +75,22 @@ fn a_swapped_object_and_a_dead_frame_are_answered_afresh() {
     let result = pipeline.recognise(dark).unwrap();
     assert!(labels(&result) == [None] && result.scene.unwrap().prediction.label.is_none());
 }
+
+#[test]
+fn frames_with_no_stamps_are_tracked_as_at_30_hz() {
+    let sim = Sim::new(0);
+    let run = |stamped: bool| {
+        let mut pipeline = pipeline();
+        let answer = |index| {
+            let mut frame = sim.render(index).0;
+            frame.stamp_ns = if stamped { index * 33_333_333 } else { 0 };
+            let objects = pipeline.recognise(frame).unwrap().objects.into_iter();
+            Vec::from_iter(
+                objects.map(|object| (object.id, object.prediction.label, object.label_age)),
+            )
+        };
+        Vec::from_iter((0..12).map(answer))
+    };
+    let unstamped = run(false);
+    assert!(unstamped == run(true) && unstamped[5].iter().any(|(.., age)| !age.is_zero()));
+}

@@ -1,6 +1,7 @@
 """Each form in which NumPy and OpenCV save a frame gives what the clean PNGs give."""
 
 import json
+import struct
 from pathlib import Path
 
 import cv2
@@ -91,3 +92,45 @@ def test_values_are_taken_before_their_preview_and_a_preview_is_refused(fathom):
     assert "--depth-scale" in fathom("run . --scene none --intrinsics 50,50,20,15", 1)
     Path("1-depth.npy").unlink()
     assert "a coloured picture" in fathom("run . --objects none", 1)
+
+
+def positions(fathom, source):
+    objects = json.loads(fathom(f"run {source} --scene none --json"))["objects"]
+    return np.array(sorted(found["position_m"] for found in objects))
+
+
+def state_calibration(pinhole, width=640):
+    shrink = 640 / width
+    fx, fy, cx, cy = (np.array(pinhole) + [0, 0, 0.5, 0.5]) / shrink - [0, 0, 0.5, 0.5]
+    matrix = [fx, 0, 0, 0, fy, 0, cx, cy, 1]
+    stated = {"width": width, "height": 480 / shrink, "intrinsic_matrix": matrix}
+    Path("intrinsic.json").write_text(json.dumps(stated | {"depth_scale": 1000}))
+
+
+@pytest.mark.parametrize("calibrated_width", [640, 320])
+def test_smaller_depth_of_the_same_view(fathom, simulated, calibrated_width):
+    bgr, depth, pinhole = simulated
+    cv2.imwrite("1-color.png", bgr)
+    cv2.imwrite("1-depth.png", depth[::2, ::2])
+    state_calibration(pinhole, calibrated_width)
+    np.testing.assert_allclose(positions(fathom, "."), positions(fathom, "sim.mcap"), atol=0.01)
+    cv2.imwrite("1-depth.png", depth[:400:2, ::2])
+    assert "1-" in fathom("run . --objects none", 1)
+
+
+@pytest.mark.parametrize(("tag", "turns"), [(3, 2), (6, 1), (8, 3)])
+@pytest.mark.parametrize("depth_is", ["upright", "as stored"])
+def test_a_tagged_photograph_is_laid_over_its_depth(fathom, simulated, tag, turns, depth_is):
+    bgr, depth, _ = simulated
+    exif = b"Exif\0\0II*\0" + struct.pack("<IHHHIII", 8, 1, 0x112, 3, 1, tag, 0)
+    jpeg = cv2.imencode(".jpg", np.rot90(bgr, turns))[1].tobytes()
+    marker = b"\xff\xe1" + struct.pack(">H", len(exif) + 2)
+    Path("1-color.jpg").write_bytes(jpeg[:2] + marker + exif + jpeg[2:])
+    assert np.abs(cv2.imread("1-color.jpg").astype(int) - bgr).mean() < 4
+    turns = 0 if depth_is == "upright" else turns
+    cv2.imwrite("1-depth.png", np.rot90(depth, turns))
+    fathom("record 1-color.jpg -o out.mcap")
+    with AnyReader([Path("out.mcap")]) as reader:
+        *_, rgb, _ = (reader.deserialize(raw, c.msgtype) for c, _, raw in reader.messages())
+    read = rgb.data.reshape(rgb.height, rgb.width, 3)[..., ::-1]
+    assert np.abs(read.astype(int) - np.rot90(bgr, turns)).mean() < 4

@@ -28,7 +28,7 @@ def activations(fathom, backbone, taps, size=(160, 126)):
         f"[branches]\nbilinear = []\ncolor = {taps}\n[head]\nkind = 'none'"
     )
     fathom("fit sim -o model.onnx --recipe recipe.toml")
-    fathom("export model.onnx -o model.onnx --example example.safetensors")
+    fathom("export model.onnx -o out.onnx --example example.safetensors")
     model, example = onnx.load("model.onnx"), load_file("example.safetensors")
     makers = {node.output[0]: node for node in model.graph.node}
     for index in range(len(taps)):
@@ -148,7 +148,7 @@ def test_import_of_pytorch_exports(fathom, name, dynamo):
     Path("labels.txt").write_text("a\nb\nc\n")
     Path("recipe.toml").write_text("[input]\nlayout = 'color'\nwidth = 96\nheight = 96")
     fathom("import net.onnx --labels labels.txt --recipe recipe.toml -o model.onnx")
-    fathom("export model.onnx -o model.onnx --example example.safetensors")
+    fathom("export model.onnx -o out.onnx --example example.safetensors")
     example = load_file("example.safetensors")
     (logits,) = onnxruntime.InferenceSession("net.onnx").run(None, {"x": example["color"]})
     check([example["scores"]], [torch.from_numpy(logits).softmax(1)])

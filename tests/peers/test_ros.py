@@ -66,7 +66,8 @@ def start(tmp_path, monkeypatch):
     for child in children:
         child.kill()
         child.wait()
-    print(log())
+    if children:
+        print(log())
 
 
 def log():
@@ -75,18 +76,6 @@ def log():
 
 def lines():
     return [json.loads(line) for line in Path("out.json").read_text().split("\n")[:-1]]
-
-
-@pytest.fixture
-def simulated(fathom):
-    """Colour, depth in millimetres, and the pinhole."""
-    fathom("record sim --frames 1 -o sim.mcap")
-    with AnyReader([Path("sim.mcap")]) as reader:
-        by_topic = {c.topic: reader.deserialize(raw, c.msgtype) for c, _, raw in reader.messages()}
-    rgb = by_topic["/camera/color/image_raw"].data.reshape(480, 640, 3)
-    depth = by_topic["/camera/aligned_depth_to_color/image_raw"].data.view(np.uint16)
-    pinhole = by_topic["/camera/color/camera_info"].k[[0, 4, 2, 5]]
-    return rgb[..., ::-1], depth.reshape(480, 640), list(pinhole)
 
 
 def real_frames():
@@ -212,6 +201,70 @@ def test_depth_is_aligned_by_calibration_that_was_sent_before_it_started(start, 
     # 0.1 m at 1 m is 10 pixels.
     assert np.flatnonzero(last.data.view(np.uint16).reshape(60, 80)[30]).max() in [49, 50]
     assert last.header.frame_id == "head_color_optical"
+
+
+@pytest.mark.parametrize(
+    ("color", "depth", "others", "flags"),
+    [
+        ("/zed/rgb/image_rect_color", "/zed/depth/depth_registered", ["/zed/right/image"], ""),
+        ("/rgbd_camera/image", "/rgbd_camera/depth_image", [], ""),
+        ("/oak/rgb/image_raw", "/oak/stereo/image_raw", ["/oak/left/image_raw"], ""),
+        # The likelier name is on offer, and never speaks.
+        ("/cam/rgb/image_raw", "/cam/depth/image_raw", ["/cam/depth_registered/image_raw"], ""),
+        ("/a/b/c/one", "/d/e/f/two", [], "--color-topic a/b/c/one --depth-topic /d/e/f/two"),
+    ],
+)
+def test_other_drivers_are_read_by_what_they_send(
+    fathom, start, join, simulated, color, depth, others, flags
+):
+    (bgr, millimetres, pinhole), peer = simulated, join()
+    expected = json.loads(fathom("run sim.mcap --scene none --json"))["objects"]
+    sends = [peer.publisher(name, "sensor_msgs/Image") for name in [color, depth, *others]]
+    info = peer.publisher(color.rpartition("/")[0] + "/camera_info", "sensor_msgs/CameraInfo")
+    start(f"run ros --scene none {flags}")
+
+    def attempt():
+        header = peer.header(next(STAMPS), "optical")
+        sends[0](peer.image(header, bgr, "bgr8"))
+        sends[1](peer.image(header, (millimetres / 1000).astype("f4"), "32FC1"))
+        info(peer.info(header, bgr, pinhole))
+        return lines()
+
+    assert until(attempt, 0.2)[0]["objects"] == expected
+
+
+@pytest.mark.parametrize("trouble", ["no stamps", "depth stops", "depth freezes"])
+def test_a_live_frame_never_has_the_depth_of_another(start, join, trouble):
+    camera, frames = Camera(join()), itertools.count()
+    child = start("record ros -o out.mcap")
+    troubled_from, send_depth = None, camera.depth
+
+    def send():
+        nonlocal troubled_from
+        number = next(frames)
+        if troubled_from is None and Path("out.mcap").exists():
+            troubled_from = number
+        bgr = np.zeros((24, 32, 3), np.uint8)
+        bgr[0, 0, :2], bgr[4:, number % 32] = divmod(number, 256), 255
+        is_late = troubled_from is not None and trouble != "no stamps"
+        depth = np.full((24, 32), 1000 + (troubled_from if is_late else number), np.uint16)
+        camera.depth = (lambda _: None) if is_late and trouble == "depth stops" else send_depth
+        camera.send(0 if trouble == "no stamps" else next(STAMPS), bgr, depth, [30, 30, 16, 12])
+        return troubled_from is not None and number > troubled_from + 25
+
+    until(send, 0.1)
+    if trouble != "no stamps":
+        until(lambda: send() and ("frozen" in log() or "no whole image" in log()), 0.1)
+    child.send_signal(signal.SIGINT)
+    assert child.wait(90) == 0
+    with AnyReader([Path("out.mcap")]) as reader:
+        read = [reader.deserialize(raw, c.msgtype) for c, _, raw in reader.messages()]
+    colors = [256 * int(m.data[2]) + int(m.data[1]) for m in read[2::4]]
+    depths = [int(m.data.view("u2")[0]) - 1000 for m in read[3::4]]
+    # The stripe is back in its place every 32 frames, and then nothing has moved.
+    assert colors and all(
+        (color - depth) % 32 == 0 for color, depth in zip(colors, depths, strict=True)
+    )
 
 
 def test_each_trouble_is_named_in_diagnostics_and_passes(start, join, simulated):
@@ -406,6 +459,8 @@ def test_teaching_is_a_service(start, join):
         assert not successful and words in reason, reason
     assert forget(label="../x")[0]
     until(lambda: "../x" not in named())
+    assert client(peer, "/fathom/restore")(label="../x")[0]
+    until(lambda: "../x" in named())
 
 
 def test_damaged_messages_and_requests_never_end_the_run(start, join, simulated):

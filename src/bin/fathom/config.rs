@@ -174,6 +174,7 @@ impl Settings {
             [&mut settings.health, &mut settings.token_file, &mut settings.camera.capture_program]
                 .into_iter()
                 .flatten()
+                .filter(|file| file.as_os_str() != "-")
         {
             *file = std::path::absolute(path)?.with_file_name("").join(&*file);
         }

@@ -192,6 +192,7 @@ impl Run {
         );
         Ok(Pipeline::new(scene?, objects?)?
             .with_finder(self.finder.over(settings))?
+            .with_calibration_check(!settings.trust_calibration)
             .with_tracking(settings.track != Some(false)))
     }
 }

@@ -1,10 +1,11 @@
 //! `fathom teach`, `fathom forget` and `fathom restore`.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Args;
 use fathom::dataset::{Lesson, RESTORABLE_DAYS, TaughtFolder};
-use fathom::frame::Rect;
+use fathom::frame::{Rect, StreamClock};
 use fathom::runtime::{DEFAULT_VIEWS, MAX_VIEWS, Pick, Sitting};
 use fathom::source::Replay;
 use fathom::{Objects, Pipeline, Progress};
@@ -64,17 +65,17 @@ impl Teach {
                 self.seconds.or((endless && settings.frames.is_none()).then_some(SECONDS));
             let objects = if self.place { Objects::Ignore } else { Objects::Find };
             let pipeline = Pipeline::new(None, objects)?.with_finder(self.finder.over(settings))?;
+            let pipeline = pipeline.with_calibration_check(!settings.trust_calibration);
             let results = pipeline.run(self.source.open(settings, &stop)?);
-            let (bar, mut first_ns) = (Bar, None);
+            let (bar, mut clock, mut so_far) = (Bar, StreamClock::default(), Duration::ZERO);
             bar.begin(if endless { "show it from all sides" } else { "choosing views" }, 0);
             for result in results.take(settings.frame_limit()).take_while(|_| !stop.is_requested())
             {
                 let result = result?;
                 sitting.add(&result)?;
                 bar.step();
-                let stamp_ns = result.frame.stamp_ns;
-                let so_far = stamp_ns.abs_diff(*first_ns.get_or_insert(stamp_ns)) as f64 / 1e9;
-                if seconds.is_some_and(|seconds| so_far >= seconds) {
+                so_far += clock.advance(result.frame.stamp_ns).unwrap_or_default();
+                if seconds.is_some_and(|seconds| so_far.as_secs_f64() >= seconds) {
                     break;
                 }
             }
