@@ -1,5 +1,6 @@
 //! From frames to results.
 
+mod background;
 mod calibration_check;
 mod glance;
 mod health;
@@ -13,9 +14,9 @@ mod teacher;
 mod tracker;
 mod variety;
 
+pub(crate) use background::yield_to_frames;
 pub use health::{Health, HealthReport, Latency};
 pub use pipeline::{Objects, Pipeline, Results};
 pub use recognition::{Object, Recognition, Scene};
-pub(crate) use reload::yield_to_frames;
 pub use sitting::{MAX_VIEWS, Pick, Sitting};
 pub use teacher::{DEFAULT_VIEWS, Teacher};

@@ -31,6 +31,7 @@ struct Tally {
     results: u64,
     /// What a source that is not live has passed over.
     dropped: u64,
+    lost_lines: u64,
     ended: bool,
     heat: Heat,
     /// When the source was last asked for a frame, and whether it has yet to answer.
@@ -77,6 +78,8 @@ pub struct HealthReport {
     pub results: u64,
     /// Frames that a newer one replaced, or that were damaged or had no partner.
     pub dropped: u64,
+    /// Results that were not printed, because their reader had fallen far behind.
+    pub lost_lines: u64,
     /// How often the capture program was started again.
     pub restarts: u64,
     /// Frames a second from the source, of late.
@@ -155,6 +158,16 @@ impl Health {
         tally.recent.write((Instant::now(), latency, received));
     }
 
+    /// Counts a result that its reader will never get, and logs the first.
+    pub fn count_lost_line(&self) {
+        let mut tally = lock(&self.tally);
+        tally.lost_lines += 1;
+        if tally.lost_lines == 1 {
+            drop(tally);
+            log::warn!("results are not being read, so the oldest are lost; recognition goes on");
+        }
+    }
+
     pub(super) fn set_dropped(&self, dropped: u64) {
         lock(&self.tally).dropped = dropped;
     }
@@ -190,6 +203,7 @@ impl Health {
             uptime_s: (now - self.started).as_millis() as f64 / 1e3,
             results: tally.results,
             dropped: self.counted(|vitals| &vitals.dropped).unwrap_or(tally.dropped),
+            lost_lines: tally.lost_lines,
             restarts: self.counted(|vitals| &vitals.restarts).unwrap_or(0),
             source_hz: rates[0],
             result_hz: rates[1],
@@ -218,6 +232,9 @@ impl fmt::Display for HealthReport {
              {p99:.1}), {dropped} dropped, {restarts} restarts",
             format!("{:?}", self.state).to_lowercase(),
         )?;
+        if self.lost_lines > 0 {
+            write!(f, ", {} lines lost", self.lost_lines)?;
+        }
         self.heat.temperature_c.map_or(Ok(()), |_| write!(f, "; {}", self.heat))
     }
 }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use heapless::HistoryBuf;
 
+use super::background::Background;
 use crate::{Prediction, Result};
 
 const VOTES: usize = 5;
-/// A refresh joins the votes this many frames after its own, whatever the machine's speed, so that
-/// replays agree. Until then it runs on a thread that would be idle.
+/// A refresh joins the votes this many frames after its own. A replay waits for it then, so that its
+/// results do not depend on the machine's speed. A live frame takes it only once it is ready.
 const REFRESH_FRAMES: u64 = 3;
 /// A vote for "unknown" counts as much as a label of this confidence.
 const UNKNOWN_WEIGHT: f32 = 0.25;
@@ -19,11 +20,28 @@ const MEMORY: Duration = Duration::from_secs(5);
 /// Whichever thread asks first does the work; any other waits for it.
 type Job = LazyLock<Option<Prediction>, Box<dyn FnOnce() -> Option<Prediction> + Send>>;
 
+/// Where a refresh runs.
+#[derive(Clone, Copy)]
+pub(super) enum Pace<'a> {
+    /// On a thread of the frame's pool that would be idle, or else when it is due.
+    Replay,
+    Live(&'a Background),
+}
+
+struct Refresh {
+    job: Arc<Job>,
+    /// The index of the first frame that it counts for.
+    due: u64,
+    stamp_ns: u64,
+    /// Whether that frame waits for it.
+    awaited: bool,
+}
+
 /// The last few answers about one thing, each with its frame's stamp.
 #[derive(Default)]
 pub(super) struct Opinion {
     votes: HistoryBuf<(Prediction, u64), VOTES>,
-    refresh: Option<(Arc<Job>, u64, u64)>,
+    refresh: Option<Refresh>,
     /// Whether the votes are those of a classifier that has been replaced.
     outdated: bool,
 }
@@ -74,21 +92,33 @@ impl Opinion {
         &mut self,
         index: u64,
         stamp_ns: u64,
+        pace: Pace,
         classify: impl FnOnce() -> Result<Prediction> + Send + 'static,
     ) {
         let logged =
             || classify().inspect_err(|error| log::warn!("a label is not refreshed: {error}")).ok();
         let job: Arc<Job> = Arc::new(LazyLock::new(Box::new(logged)));
-        if rayon::current_num_threads() > 1 {
-            let job = job.clone();
-            rayon::spawn(move || _ = LazyLock::force(&job));
-        }
-        self.refresh = Some((job, index + REFRESH_FRAMES, stamp_ns));
+        // One that is let go of before its turn is never run.
+        let wanted = Arc::downgrade(&job);
+        let run = move || wanted.upgrade().iter().for_each(|job| _ = LazyLock::force(job));
+        let awaited = match pace {
+            Pace::Live(workers) => workers.start(run).is_err(),
+            Pace::Replay => {
+                if rayon::current_num_threads() > 1 {
+                    rayon::spawn(run);
+                }
+                true
+            }
+        };
+        self.refresh = Some(Refresh { job, due: index + REFRESH_FRAMES, stamp_ns, awaited });
     }
 
     /// Takes in a refresh whose turn has come.
     pub fn collect(&mut self, index: u64) {
-        if let Some((job, _, stamp_ns)) = self.refresh.take_if(|(_, due, _)| index >= *due)
+        let is_ready = |own: &mut Refresh| {
+            index >= own.due && (own.awaited || LazyLock::get(&own.job).is_some())
+        };
+        if let Some(Refresh { job, stamp_ns, .. }) = self.refresh.take_if(is_ready)
             && let Some(prediction) = LazyLock::force(&job)
         {
             self.add(prediction.clone(), stamp_ns);
@@ -144,10 +174,30 @@ mod tests {
     fn a_refresh_counts_from_a_fixed_frame_and_keeps_its_own_stamp() {
         let mut opinion = Opinion::default();
         opinion.add(said("cup", 0.2), 0);
-        opinion.refresh(7, 700, || Ok(said("can", 0.8)));
+        opinion.refresh(7, 700, Pace::Replay, || Ok(said("can", 0.8)));
         opinion.collect(9);
         assert_eq!(opinion.current(900).0, said("cup", 0.2));
         opinion.collect(10);
         assert_eq!(opinion.current(1000), (said("can", 0.4), Duration::from_nanos(300)));
+    }
+
+    #[test]
+    fn a_live_frame_never_waits_for_a_refresh() {
+        for threads in [1, 2, 4] {
+            let (mut opinion, workers) = (Opinion::default(), Background::new(threads));
+            let (finish, held) = std::sync::mpsc::channel::<()>();
+            opinion.add(said("cup", 0.2), 0);
+            let slow = move || Ok(said(if held.recv().is_ok() { "can" } else { "cut off" }, 0.8));
+            opinion.refresh(7, 700, Pace::Live(&workers), slow);
+            (8..1000).for_each(|index| opinion.collect(index));
+            assert_eq!(opinion.current(900).0, said("cup", 0.2));
+            assert!(!opinion.is_due(u64::MAX, Duration::ZERO));
+            finish.send(()).unwrap();
+            while opinion.votes() < 2 {
+                opinion.collect(1000);
+                std::thread::yield_now();
+            }
+            assert_eq!(opinion.current(1000), (said("can", 0.4), Duration::from_nanos(300)));
+        }
     }
 }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
+use super::background::Background;
 use super::calibration_check::CalibrationCheck;
 use super::glance::Glance;
 use super::matching::{Few, Look};
-use super::opinion::Opinion;
+use super::opinion::{Opinion, Pace};
 use super::tracker::{Track, Tracker};
 use super::{Health, Object, Recognition, Scene, Teacher};
 use crate::Result;
@@ -42,6 +43,7 @@ pub enum Objects {
 ///
 /// Objects keep their ids, and labels are smoothed and refreshed now and then. Every decision goes
 /// by the frames and their stamps, never by the clock, so a replay always gives the same results.
+/// Only a live frame, which has [`Frame::received`], does not wait for a refresh that is late.
 /// Calibration that is plainly wrong is an error.
 pub struct Pipeline {
     scene: Option<Classifier>,
@@ -53,6 +55,7 @@ pub struct Pipeline {
     memory: Memory,
     next_index: u64,
     teacher: Option<Teacher>,
+    background: Background,
 }
 
 /// What is carried from one frame to the next.
@@ -65,7 +68,7 @@ struct Memory {
 }
 
 /// The frame in hand.
-struct Moment {
+struct Moment<'a> {
     frame: Arc<Frame>,
     index: u64,
     /// Its stamp, or what stands in for one that does not rise.
@@ -74,6 +77,7 @@ struct Moment {
     continuous: bool,
     /// Whether it may be dead.
     faint: bool,
+    pace: Pace<'a>,
 }
 
 impl Pipeline {
@@ -89,6 +93,7 @@ impl Pipeline {
             memory: Memory::default(),
             next_index: 0,
             teacher: None,
+            background: Background::new(rayon::current_num_threads()),
         })
     }
 
@@ -111,8 +116,8 @@ impl Pipeline {
     /// opened from, and keeps the old ones where the new are bad. The handle teaches them.
     pub fn watch(&mut self) -> Result<Teacher> {
         let objects = if let Objects::Name(objects) = &self.objects { Some(objects) } else { None };
-        let teacher =
-            self.teacher.take().map_or_else(|| Teacher::start(self.scene.as_ref(), objects), Ok)?;
+        let start = || Teacher::start(self.scene.as_ref(), objects, self.background.clone());
+        let teacher = self.teacher.take().map_or_else(start, Ok)?;
         Ok(self.teacher.insert(teacher).clone())
     }
 
@@ -145,14 +150,15 @@ impl Pipeline {
         let frame: Arc<Frame> = frame.into();
         let start = frame.received.unwrap_or_else(Instant::now);
         self.take_changes();
-        let Self { scene, objects, finder, check, memory, .. } = self;
+        let Self { scene, objects, finder, check, memory, background, .. } = self;
         if !self.tracking {
             *memory = Memory::default();
         }
         let (glance, gap) = (Glance::at(&frame), memory.clock.advance(frame.stamp_ns));
         let continuous = memory.glance.as_ref().is_some_and(|last| glance.follows(last, gap));
         let (index, time_ns) = (self.next_index, memory.clock.now_ns());
-        let now = Moment { frame, index, time_ns, continuous, faint: glance.faint };
+        let pace = if frame.received.is_some() { Pace::Live(background) } else { Pace::Replay };
+        let now = Moment { frame, index, time_ns, continuous, faint: glance.faint, pace };
         memory.glance = None;
 
         let Memory { scene: opinion, tracker, .. } = memory;
@@ -183,7 +189,7 @@ fn name_scene(classifier: &Classifier, opinion: &mut Opinion, now: &Moment) -> R
     opinion.collect(now.index);
     if opinion.is_due(stamp_ns, SCENE_EVERY) {
         let (classifier, frame) = (classifier.clone(), now.frame.clone());
-        opinion.refresh(now.index, stamp_ns, move || {
+        opinion.refresh(now.index, stamp_ns, now.pace, move || {
             classifier.classify(&frame.as_ref().into(), Spread::Serial)
         });
     }
@@ -267,7 +273,7 @@ fn name_objects(
     if let Some((found, track)) = due.max_by_key(|(_, track)| track.opinion.need(stamp_ns)) {
         let (classifier, frame, found) = (classifier.clone(), now.frame.clone(), found.clone());
         track.classified_as = track.look;
-        track.opinion.refresh(now.index, stamp_ns, move || {
+        track.opinion.refresh(now.index, stamp_ns, now.pace, move || {
             classify(&classifier, &frame, &found, Spread::Serial)
         });
     }

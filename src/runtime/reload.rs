@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use walkdir::WalkDir;
 
+use super::background::{Background, yield_to_frames};
 use crate::files::{is_hidden, stamp};
 use crate::learn::{Classifier, Origin};
 use crate::source::lock;
@@ -40,18 +40,18 @@ type Reply = Sender<Result<(), String>>;
 
 impl Reloader {
     /// `None` for a classifier that has no files of its own.
-    pub fn start(classifier: &Classifier) -> Result<Option<Arc<Self>>> {
+    pub fn start(classifier: &Classifier, workers: &Background) -> Result<Option<Arc<Self>>> {
         let has_files = |origin: &&Arc<Origin>| origin.folder().or(origin.model_file()).is_some();
         let Some(origin) = classifier.origin().filter(has_files).cloned() else { return Ok(None) };
         let (changes, changed) = mpsc::channel();
         let state = State { classifier: classifier.clone(), version: 0, problem: None };
         let reloader = Arc::new(Self { state: Mutex::new(state), changes: changes.clone() });
-        let (shared, threads) = (Arc::downgrade(&reloader), rayon::current_num_threads());
+        let (shared, workers) = (Arc::downgrade(&reloader), workers.clone());
         let watch =
             Watch { model: classifier.model_stamp(), folder: None, origin, changes, changed };
         let work = move || {
             yield_to_frames();
-            watch.run(&shared, threads)
+            watch.run(&shared, &workers)
         };
         let thread = std::thread::Builder::new().name("reload".into());
         thread.spawn(work).map_err(Error::system("watch for changes"))?;
@@ -68,12 +68,6 @@ impl Reloader {
         let _ = self.changes.send(Some(reply));
         outcome.recv().unwrap_or_else(|_| Err("changes are no longer watched".into()))
     }
-}
-
-/// Gives the calling thread, and those that it starts, only the time that recognition leaves.
-pub(crate) fn yield_to_frames() {
-    // On Linux, niceness belongs to a thread.
-    let _ = rustix::process::nice(10);
 }
 
 /// Whether anything may have been added to `folder`, or taken from it, since `time`.
@@ -99,12 +93,12 @@ struct Watch {
 }
 
 impl Watch {
-    fn run(mut self, shared: &Weak<Reloader>, threads: usize) {
+    fn run(mut self, shared: &Weak<Reloader>, workers: &Background) {
         self.watch_folder();
         if self.origin.folder().is_some_and(|folder| has_changed(folder, self.origin.opened)) {
             let _ = self.changes.send(None);
         }
-        let (mut settling, mut pool) = (None, None);
+        let mut settling = None;
         while shared.strong_count() > 0 {
             let replaced = self.watch_folder();
             let (changed, replies) = self.wait(if replaced { QUIET } else { LOOK_EVERY });
@@ -115,13 +109,7 @@ impl Watch {
             }
             let Some(reloader) = shared.upgrade() else { return };
             self.model = if new_model { model } else { self.model };
-            // A pool of its own, since a frame would wait for any of these jobs that its thread took.
-            let pool =
-                pool.get_or_insert_with(|| ThreadPoolBuilder::new().num_threads(threads).build());
-            let outcome = pool
-                .as_ref()
-                .map_err(ToString::to_string)
-                .and_then(|pool| self.open(&reloader, pool));
+            let outcome = self.open(&reloader, workers);
             replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
         }
     }
@@ -173,10 +161,10 @@ impl Watch {
         Ok(watcher)
     }
 
-    fn open(&self, reloader: &Reloader, pool: &ThreadPool) -> Result<(), String> {
+    fn open(&self, reloader: &Reloader, workers: &Background) -> Result<(), String> {
         let old = reloader.state().classifier;
         let origin = &self.origin;
-        let open = |earlier| pool.install(|| Classifier::from_origin(origin.clone(), earlier, &()));
+        let open = |earlier| workers.run(|| Classifier::from_origin(origin.clone(), earlier, &()));
         let (opened, problem) = match open(Some(&old).filter(|old| old.model_stamp() == self.model))
         {
             Ok(opened) => (Some(opened), None),

@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::background::Background;
 use super::reload::Reloader;
 use super::{Pick, Recognition, Sitting};
 use crate::dataset::{Forgotten, Lesson, TaughtFolder};
@@ -29,15 +30,22 @@ pub struct Teacher(Arc<Shared>);
 struct Shared {
     scene: Option<Arc<Reloader>>,
     objects: Option<Arc<Reloader>>,
+    workers: Background,
     /// Lessons that are waiting for results.
     listeners: Mutex<Vec<SyncSender<Recognition>>>,
 }
 
 impl Teacher {
-    pub(super) fn start(scene: Option<&Classifier>, objects: Option<&Classifier>) -> Result<Self> {
-        let start = |classifier: Option<_>| classifier.map_or(Ok(None), Reloader::start);
+    pub(super) fn start(
+        scene: Option<&Classifier>,
+        objects: Option<&Classifier>,
+        workers: Background,
+    ) -> Result<Self> {
+        let start = |classifier: Option<_>| {
+            classifier.map_or(Ok(None), |own| Reloader::start(own, &workers))
+        };
         let (scene, objects) = (start(scene)?, start(objects)?);
-        Ok(Self(Arc::new(Shared { scene, objects, listeners: Mutex::default() })))
+        Ok(Self(Arc::new(Shared { scene, objects, workers, listeners: Mutex::default() })))
     }
 
     /// Takes a few views and stores them. Once it returns, labels in view are renewed one a frame.
@@ -63,7 +71,7 @@ impl Teacher {
             }
         }
         drop(results);
-        let lesson = folder.add(label, pick.target(), &sitting.finish()?)?;
+        let lesson = self.in_background(|| folder.add(label, pick.target(), &sitting.finish()?))?;
         reloader.reload().map_err(|problem| Error::NotInUse { problem })?;
         Ok(lesson)
     }
@@ -106,6 +114,14 @@ impl Teacher {
         self.reloader(target)
             .map(|reloader| reloader.state())
             .map(|state| (state.classifier, state.version))
+    }
+
+    /// Runs `work` on the pipeline's background workers, and waits for it.
+    pub(crate) fn in_background<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
+        self.0.workers.run(work)
     }
 
     /// Hands a result to each lesson that is ready for one.

@@ -21,6 +21,7 @@ mod sparse;
 mod support;
 mod taught;
 mod teaching;
+mod threads;
 mod tracking;
 mod training;
 mod updates;

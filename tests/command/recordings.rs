@@ -52,7 +52,7 @@ fn a_recording_is_lossless_in_any_unit_and_with_no_calibration() {
 fn a_replay_gives_the_recorded_results_at_any_thread_count() {
     let place = Place::new();
     let live = place.json("run sim --frames 40 --objects sim --record walk.mcap --threads 2");
-    for threads in [1, 3] {
+    for threads in [1, 2, 4] {
         assert!(live == place.json(&format!("run walk.mcap --objects sim --threads {threads}")));
     }
 }

@@ -41,14 +41,14 @@ impl Served {
         (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
     }
 
-    fn json(&self, request: &str, body: Value) -> Value {
+    pub fn json(&self, request: &str, body: Value) -> Value {
         let (status, reply) = self.ask(request, &[], &body.to_string());
         assert_eq!(status, 200, "{reply}");
         serde_json::from_str(&reply).unwrap()
     }
 
     /// The first result that `wanted` accepts.
-    fn result(&self, wanted: impl Fn(&Value) -> bool) -> Value {
+    pub fn result(&self, wanted: impl Fn(&Value) -> bool) -> Value {
         let results =
             (0..1000).map(|_| self.json("GET /frame", json!({}))["view"]["result"].take());
         let mut results =

@@ -2,12 +2,17 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
+use fathom::source::Stop;
 use indicatif::{ProgressBar, ProgressStyle};
 use log::Level;
 
 use crate::Failure;
+use crate::outlet::Outlet;
+
+/// Where the log goes during a long run, which must not wait for its reader.
+static LOG_OUTLET: OnceLock<Outlet> = OnceLock::new();
 
 /// The one bar. It draws only on a terminal.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(|| {
@@ -28,7 +33,8 @@ pub fn is_closed_pipe(failure: &Failure) -> bool {
 }
 
 pub fn report(failure: &Failure) {
-    let _ = writeln!(Log, "error: {}", lines_as_text(failure.to_string().trim_end()));
+    let line = format!("error: {}\n", lines_as_text(failure.to_string().trim_end()));
+    let _ = Log.write_all(line.as_bytes());
 }
 
 /// Logs at `info` and above, or as `RUST_LOG` says.
@@ -51,16 +57,44 @@ pub fn start_logging() {
     }));
 }
 
+/// From now on, logging never waits for standard error. [`finish_logging`] does, until `stop`.
+pub fn detach_log(stop: &Stop) -> io::Result<()> {
+    let _ = LOG_OUTLET.set(Outlet::start(StandardError, stop.clone())?);
+    Ok(())
+}
+
+pub fn finish_logging() {
+    let _ = LOG_OUTLET.get().map(Outlet::flush);
+}
+
 fn lines_as_text(message: &str) -> String {
     message.lines().map(fathom::output::plain).collect::<Vec<_>>().join("\n")
 }
 
-/// Standard error, written around the bar.
-struct Log;
+/// The way to standard error. Each write is whole lines.
+pub struct Log;
 
 impl Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        BAR.suspend(|| io::stderr().write(bytes))
+        match LOG_OUTLET.get() {
+            Some(outlet) => outlet.offer(bytes.into()).map(|_| bytes.len()),
+            None => StandardError.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Standard error, written around the bar.
+struct StandardError;
+
+impl Write for StandardError {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // The bar's lock must not be held by a write that may never end.
+        let write = || io::stderr().write(bytes);
+        if BAR.is_finished() { write() } else { BAR.suspend(write) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -43,7 +43,8 @@ impl Demo {
         let pipeline = settings.simulated_pipeline()?;
         announce(&Kind::ALL);
         let results = pipeline.run(source::open("sim", &Default::default())?);
-        show(results.take(settings.frames.unwrap_or(FRAMES)), settings, true, picture.as_ref())
+        let (health, frames) = (results.health(), settings.frames.unwrap_or(FRAMES));
+        show(results.take(frames), &health, &Default::default(), settings, true, picture.as_ref())
     }
 
     /// Runs at a camera's pace until it is stopped, with two kinds left for the user to teach.
@@ -66,13 +67,14 @@ impl Demo {
         let mut pipeline = Pipeline::new(Some(open("scene", Target::Scene)?), objects)?;
         announce(kinds);
         let (teacher, mut options) = (pipeline.watch()?, settings.source_options());
-        (options.realtime, options.stop) = (true, stop);
+        (options.realtime, options.stop) = (true, stop.clone());
         let results = pipeline.run(source::open("sim", &options)?);
-        let viewer = serve(address, results.health(), teacher)?;
+        let health = results.health();
+        let viewer = serve(address, health.clone(), teacher)?;
         let results = results.take(settings.frame_limit());
         let results =
             results.inspect(|result| result.iter().for_each(|result| viewer.publish(result)));
-        show(results, settings, false, picture)
+        show(results, &health, &stop, settings, false, picture)
     }
 }
 

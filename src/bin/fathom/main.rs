@@ -11,6 +11,7 @@ mod fit;
 mod hil;
 mod inspect;
 mod models;
+mod outlet;
 mod outputs;
 mod protocol;
 mod record;
@@ -109,7 +110,7 @@ impl Cli {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     console::start_logging();
-    match cli.execute() {
+    let status = match cli.execute() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) if console::is_closed_pipe(&failure) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -118,5 +119,7 @@ fn main() -> ExitCode {
             let wrong_call = matches!(failure.downcast_ref(), Some(fathom::Error::Setting { .. }));
             ExitCode::from(if wrong_call { 2 } else { 1 })
         }
-    }
+    };
+    console::finish_logging();
+    status
 }

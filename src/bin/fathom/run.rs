@@ -7,11 +7,14 @@ use fathom::files::{OutputFile, OutputKind};
 use fathom::geometry::FinderSettings;
 use fathom::model::{ModelFile, Target, is_built_in};
 use fathom::output::{Recorder, Ros, RosSettings};
+use fathom::runtime::Health;
+use fathom::source::Stop;
 use fathom::{Classifier, Objects, Pipeline, Recognition, output};
 
 use crate::Failure;
 use crate::config::{DeviceArg, Settings};
-use crate::console::{Bar, print};
+use crate::console::Bar;
+use crate::outlet::Outlet;
 use crate::outputs::{model_path, outputs, source_path};
 use crate::view::{self, ViewArgs};
 use crate::watch::{HealthOutput, SourceArgs, stop_on_signals, watching};
@@ -121,7 +124,7 @@ impl Run {
             .take_while(|_| !stop.is_requested())
             .map(record);
         let shown = watching(&health, health_output.as_ref(), settings, || {
-            show(wanted, settings, true, picture.as_ref())
+            show(wanted, &health, &stop, settings, true, picture.as_ref())
         });
         recorder.map(Recorder::finish).transpose()?;
         shown??;
@@ -198,21 +201,33 @@ impl Run {
 }
 
 /// Prints each result, if they are `printed` or asked for as JSON, and saves a picture of the last.
+/// A replay waits for a slow reader. A live run does not.
 pub fn show(
     results: impl Iterator<Item = fathom::Result<Recognition>>,
+    health: &Health,
+    stop: &Stop,
     settings: &Settings,
     printed: bool,
     picture: Option<&OutputFile>,
 ) -> Result<(), Failure> {
-    let mut last = None;
-    for result in results {
+    let (outlet, mut last) = (Outlet::start(std::io::stdout(), stop.clone())?, None);
+    let shown = results.into_iter().try_for_each(|result| {
         let result = last.insert(result?);
-        if settings.json {
-            print(output::json_line(result))?;
-        } else if printed {
-            print(output::readable(result))?;
+        let line = match settings.json {
+            true => format!("{}\n", output::json_line(result)),
+            false if printed => format!("{}\n", output::readable(result)),
+            false => return Ok(()),
+        };
+        if !health.is_live() {
+            outlet.send(line.into())?;
+        } else if outlet.offer(line.into())? {
+            health.count_lost_line();
         }
-    }
+        Ok::<_, Failure>(())
+    });
+    let flushed = outlet.flush();
+    shown?;
+    flushed?;
     if let Some((picture, result)) = picture.zip(last) {
         output::save_picture(&output::annotated(&result), picture)?;
     }

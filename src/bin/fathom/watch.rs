@@ -16,7 +16,7 @@ use signal_hook::iterator::Signals;
 
 use crate::Failure;
 use crate::config::{Settings, is_path};
-use crate::service;
+use crate::{console, service};
 
 const FILE_EVERY: Duration = Duration::from_secs(1);
 const HEAT_EVERY: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ impl SourceArgs {
 }
 
 /// Makes SIGINT and SIGTERM ask for a clean stop. Another one, a second or more later, ends the
-/// process; `timeout` sends two at once.
+/// process; `timeout` sends two at once. A stalled reader of the log holds up neither run nor stop.
 pub fn stop_on_signals() -> Result<Stop, Failure> {
     // With SIGXFSZ caught, a file at its size limit is an error like a full disk, not the end.
     let (mut signals, stop) = (Signals::new([SIGINT, SIGTERM, SIGXFSZ])?, Stop::default());
@@ -74,6 +74,7 @@ pub fn stop_on_signals() -> Result<Stop, Failure> {
             }
         }
     })?;
+    console::detach_log(&stop)?;
     Ok(stop)
 }
 
@@ -95,7 +96,7 @@ impl HealthOutput {
         let line = format!("{}\n", serde_json::json!(health.report()));
         match self {
             Self::File(file) => file.write(line.as_bytes())?,
-            Self::StandardError => _ = std::io::stderr().write_all(line.as_bytes()),
+            Self::StandardError => _ = console::Log.write_all(line.as_bytes()),
         }
         Ok(())
     }

@@ -177,7 +177,7 @@ impl Site {
                 let [objects, places] = TARGETS.map(|target| self.teacher.forgotten(target));
                 Ok(json_reply(&json!({"objects": objects, "places": places})))
             }
-            (&Method::GET, "/preview") => self.preview(&query),
+            (&Method::GET, "/preview") => self.preview(&query).await,
             (&Method::POST, "/teach") => {
                 let Teach { label, id, rect, place, seconds } = read(&request, body).await?;
                 let pick = match (id, rect, place) {
@@ -255,17 +255,26 @@ impl Site {
         json!({"objects": objects, "places": places})
     }
 
-    fn preview(&self, query: &Query) -> Reply {
+    async fn preview(&self, query: &Query) -> Reply {
         let sample = || {
             let (classifier, _) = self.teacher.classifier(target(query.place))?;
             classifier.examples(query.label.as_ref()?)?.1.get(query.view).cloned()
         };
         let sample =
             sample().ok_or(Refusal::new(StatusCode::NOT_FOUND, "there is no such view"))?;
+        let teacher = self.teacher.clone();
+        let draw = move || {
+            let view = teacher.in_background(|| Dataset::new("", Vec::new()).load(&sample))?;
+            Ok::<_, crate::Error>(pictures::color(view.frame.shrunk(200).color()))
+        };
+        let drawn = tokio::task::spawn_blocking(draw).await;
+        let drawn =
+            drawn.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
         // Its label may be in the middle of being forgotten.
-        let view = Dataset::new("", Vec::new()).load(&sample);
-        let view = view.map_err(|error| Refusal::new(StatusCode::NOT_FOUND, error))?;
-        Ok(("image/jpeg", pictures::color(view.frame.shrunk(200).color()).into()))
+        Ok((
+            "image/jpeg",
+            drawn.map_err(|error| Refusal::new(StatusCode::NOT_FOUND, error))?.into(),
+        ))
     }
 
     /// Runs a change to its end, even if the browser goes away.
