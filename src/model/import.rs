@@ -17,6 +17,8 @@ use crate::{Error, Result};
 /// Operators whose outputs are values of their first input: moved, chosen or rounded.
 const KEEP_VALUES: &str = "Cast CastLike Clip DequantizeLinear Dropout Expand Flatten Gather \
                            Identity QuantizeLinear Reshape Slice Split Squeeze Transpose Unsqueeze";
+/// Operators that weigh or mix their inputs, as a prior or an ensemble does.
+const MIX_VALUES: &str = "Add Div Max Mean Min Mul Relu Sum";
 /// A network that makes probabilities in a way of its own has one of these.
 const NORMALISERS: [&str; 3] = ["Softmax", "Exp", "Div"];
 /// Logits can add up to 1 by chance for one random input, but not for this many.
@@ -48,7 +50,7 @@ pub(crate) fn imported_graph(
         feed(&mut graph, declared, [1, channels, input.height, input.width]).map_err(&fail)?;
     }
     let output = outputs.first().ok_or_else(|| fail("it has no output".into()))?;
-    let ends_in_probabilities = matches!(last_operator(&graph, output), "Softmax" | "Sigmoid");
+    let ending = ending(&graph, output);
     let can_normalise = graph.nodes.iter().any(|node| NORMALISERS.contains(&&*node.op_type));
 
     share_weights(&mut graph);
@@ -63,30 +65,66 @@ pub(crate) fn imported_graph(
             "it gives {count} scores for {labels} labels; list one label a score"
         )));
     }
-    if ends_in_probabilities && answers.iter().flatten().all(|&score| score == 1.0) {
-        return Err(fail("every score is 1, so its softmax is over the wrong axis".into()));
-    }
-    if !(ends_in_probabilities || (can_normalise && answers.iter().all(|a| is_distribution(a)))) {
-        scores = graph.op_with("Softmax", &[&scores], &[("axis", Attribute::Int(1))]);
+    let all = |test: fn(f32) -> bool| answers.iter().flatten().all(|&score| test(score));
+    let are_distributions = answers.iter().all(|answer| is_distribution(answer));
+    match ending {
+        Ending::Softmax | Ending::Sigmoid if all(|score| score == 1.0) => {
+            return Err(fail("every score is 1, so its softmax is over the wrong axis".into()));
+        }
+        Ending::Softmax | Ending::Other if can_normalise && are_distributions => {}
+        Ending::Sigmoid if all(|score| (0.0..=1.0).contains(&score)) => {}
+        // Percentages and sums are scaled back. Classes picked from a softmax stay as they are.
+        Ending::Softmax if all(|score| score >= 0.0) => {
+            let ones = graph.weights("labels.ones", &[labels.len(), 1], &vec![1.0; labels.len()]);
+            let sum = graph.op("MatMul", &[&scores, &ones]);
+            let one = graph.scalar(1.0);
+            let sum = graph.op("Max", &[&sum, &one]);
+            scores = graph.op("Div", &[&scores, &sum]);
+        }
+        Ending::Softmax | Ending::Sigmoid => {
+            return Err(fail(
+                "what follows its softmax or sigmoid gives values that are not probabilities; export \
+                 it without that step"
+                    .into(),
+            ));
+        }
+        _ => scores = graph.op_with("Softmax", &[&scores], &[("axis", Attribute::Int(1))]),
     }
     let (scores, labels) = add_up_repeats(&mut graph, scores, labels);
     graph.rename(&scores, SCORES);
     Ok((graph.into_onnx(input_ports(input), vec![port(SCORES, &[1, labels.len()])]), labels))
 }
 
-/// The last operator on the way to `tensor` that computes anything.
-fn last_operator<'g>(graph: &'g Graph, mut tensor: &'g String) -> &'g str {
-    for node in graph.nodes.iter().rev() {
-        if node.output.contains(tensor) {
-            match node.input.first() {
-                Some(input) if KEEP_VALUES.split(' ').any(|op| op == node.op_type) => {
-                    tensor = input
-                }
-                _ => return &node.op_type,
-            }
-        }
+/// What a tensor's values are made from, apart from constants.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Softmax,
+    Sigmoid,
+    Constant,
+    Other,
+}
+
+fn ending(graph: &Graph, output: &str) -> Ending {
+    // Weights have no node. Nor have the network's inputs, but no scores are made of those alone.
+    let mut endings = HashMap::<&str, Ending>::new();
+    for node in &graph.nodes {
+        let is_among = |operators: &str| operators.split(' ').any(|op| op == node.op_type);
+        let mut inputs =
+            node.input.iter().map(|name| endings.get(&**name).copied().unwrap_or(Ending::Constant));
+        let ending = match &*node.op_type {
+            "Softmax" => Ending::Softmax,
+            "Sigmoid" => Ending::Sigmoid,
+            "Constant" => Ending::Constant,
+            _ if is_among(KEEP_VALUES) => inputs.next().unwrap_or(Ending::Other),
+            _ if is_among(MIX_VALUES) => inputs
+                .filter(|&ending| ending != Ending::Constant)
+                .reduce(|a, b| if a == b { a } else { Ending::Other })
+                .unwrap_or(Ending::Constant),
+            _ => Ending::Other,
+        };
+        endings.extend(node.output.iter().map(|name| (name.as_str(), ending)));
     }
-    ""
+    endings.get(output).copied().unwrap_or(Ending::Other)
 }
 
 /// What a graph with one output gives for a few random inputs.

@@ -8,10 +8,12 @@ use crate::{Error, Result};
 const WIDEST: f32 = 5.7;
 /// A view that spans less than this tangent is a telescope's: a fifth of a degree.
 const NARROWEST: f32 = 0.0035;
-/// A view that spans this tangent, about 30 degrees, is a camera's whole image and not a crop...
-const WHOLE_VIEW: f32 = 0.55;
+/// An image with one of these aspect ratios is a camera's whole image, and not a crop...
+const WHOLE_SHAPES: [f32; 6] = [4.0 / 3.0, 16.0 / 9.0, 1.6, 1.5, 640.0 / 576.0, 512.0 / 424.0];
 /// ...so its centre is within this share of a side from the middle. Real ones are within 0.05.
 const OFF_CENTRE: f32 = 0.15;
+/// A centre within this share of a side from the first pixel was never set, or is not in pixels.
+const CORNER: f32 = 0.01;
 
 /// No depth camera measures most of its view nearer than this, or all of it farther than that.
 const NEAREST_M: f32 = 0.06;
@@ -20,10 +22,12 @@ const FARTHEST_M: f32 = 20.0;
 /// length is under this share of its width.
 const CLOSE_M: f32 = 0.17;
 const WIDE_LENS: f32 = 0.7;
-/// A far view is a real room's unless the camera is this high over its floor, or it faces a surface
-/// and sees nothing nearer than that. At a tenth of its size, any room is a table with objects.
+/// A far view is a real room's unless it starts beyond this, and the camera is that high over its
+/// floor or faces a surface from farther still. At a tenth of its size, any room is a table with
+/// objects.
+const FAR_VIEW_M: f32 = 3.5;
 const HIGHEST_CAMERA_M: f32 = 2.2;
-const FARTHEST_WALL_M: f32 = 4.0;
+const FARTHEST_WALL_M: f32 = 4.5;
 /// A surface faces the camera within the angle of this cosine.
 const FACING: f32 = 0.85;
 /// The unit is judged on a frame that has depth in at least this share of its pixels.
@@ -38,6 +42,8 @@ const COMMON_UNITS: [f32; 4] = [1000.0, 10_000.0, 5000.0, 4000.0];
 pub(super) struct CalibrationCheck {
     passed: Option<Camera>,
     doubts: u32,
+    /// What is wrong with the last live frame, while it may yet pass.
+    doubt: Option<Error>,
 }
 
 impl CalibrationCheck {
@@ -51,7 +57,7 @@ impl CalibrationCheck {
         found: usize,
     ) -> Result<bool> {
         if self.passed == Some(camera) {
-            self.doubts = 0;
+            (self.doubts, self.doubt) = (0, None);
             return Ok(true);
         }
         let mut problem = wrong_lens(frame, camera.intrinsics);
@@ -68,15 +74,38 @@ impl CalibrationCheck {
             }
         }
         let Some(problem) = problem else {
-            (self.passed, self.doubts) = (Some(camera), 0);
+            (self.passed, self.doubts, self.doubt) = (Some(camera), 0, None);
             return Ok(true);
         };
         self.doubts = self.doubts.saturating_add(1);
-        if frame.received.is_some() && self.doubts < LIVE_FRAMES {
-            return Ok(false);
+        let name = frame.name.clone().unwrap_or_else(|| "this frame".into());
+        let error = Error::Miscalibrated { frame: name, problem };
+        if frame.received.is_none() || self.doubts >= LIVE_FRAMES {
+            return Err(error);
+        } else if self.doubt.is_none() {
+            log::warn!("{error}; no objects are given until a frame looks right");
         }
-        let frame = frame.name.clone().unwrap_or_else(|| "this frame".into());
-        Err(Error::Miscalibrated { frame, problem })
+        self.doubt = Some(error);
+        Ok(false)
+    }
+
+    /// Takes the unit for right if `frame` has objects at a usual distance, and says whether it does.
+    pub fn confirm(&mut self, frame: &Frame, finder: &mut Finder) -> bool {
+        let is_usual = |camera: &Camera| {
+            wrong_lens(frame, camera.intrinsics).is_none()
+                && depths_m(frame, camera.depth_scale).is_some_and(|[nearest_m, median_m]| {
+                    median_m > 2.0 * CLOSE_M && nearest_m < finder.range_m().1
+                })
+        };
+        let camera = frame.camera("finding objects").ok().filter(is_usual);
+        let confirmed = camera.filter(|camera| !finder.find(frame.depth(), camera).is_empty());
+        self.passed = confirmed.or(self.passed);
+        confirmed.is_some()
+    }
+
+    /// The doubt that a live source has left unsettled by ending.
+    pub fn take_doubt(&mut self) -> Option<Error> {
+        self.doubt.take()
     }
 }
 
@@ -86,21 +115,22 @@ fn wrong_lens(frame: &Frame, lens: Intrinsics) -> Option<String> {
     let axes = [(fx, cx, width), (fy, cy, height)];
     let any =
         |test: &dyn Fn(f32, f32, f32) -> bool| axes.iter().any(|&(f, c, side)| test(f, c, side));
+    let shape = width.max(height) / width.min(height);
+    let is_whole = width.min(height) >= 120.0
+        && WHOLE_SHAPES.iter().any(|own| (shape / own - 1.0).abs() < 0.01);
     let cause = if any(&|focal, _, side| side / 2.0 > WIDEST * focal) {
         "its focal length is too short for pixels; it may be in millimetres, or a share of the size"
     } else if frame.is_crop {
         return None;
     } else if !any(&|focal, _, side| side > NARROWEST * focal) {
         "its focal length is too long for pixels"
-    } else if cx.abs().max(cy.abs()) <= 1.0 {
+    } else if !any(&|_, centre, side| centre.abs() > (CORNER * side).max(1.0)) {
         "its centre is at the image's corner"
     } else if fx.max(fy) > 1.5 * fx.min(fy)
         && any(&|_, centre, side| (centre / side - 0.5).abs() > OFF_CENTRE)
     {
         "its numbers may be in another order than fx,fy,cx,cy"
-    } else if width > WHOLE_VIEW * fx
-        && any(&|_, centre, side| (centre / side - 0.5).abs() > OFF_CENTRE)
-    {
+    } else if is_whole && any(&|_, centre, side| (centre / side - 0.5).abs() > OFF_CENTRE) {
         "its centre is far from the image's middle; it may be for another resolution"
     } else {
         return None;
@@ -134,7 +164,7 @@ fn wrong_unit(
     let impossible = median_m < NEAREST_M.min(near_m)
         || nearest_m > FARTHEST_M.max(far_m)
         || (is_close && !is_wide && !frame.is_crop);
-    if !impossible && (found > 0 || !(is_close || nearest_m > far_m)) {
+    if !impossible && (found > 0 || !(is_close || nearest_m > FAR_VIEW_M.max(far_m))) {
         return None;
     }
     let objects_in = |units: f32| {

@@ -1,5 +1,6 @@
 //! One frame's way from its source to a result.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,12 +13,12 @@ use super::matching::{Few, Look};
 use super::opinion::{Opinion, Pace};
 use super::tracker::{Track, Tracker};
 use super::{Health, Object, Recognition, Scene, Teacher};
-use crate::Result;
 use crate::engine::Spread;
 use crate::frame::{Frame, StreamClock, Subject, Target};
 use crate::geometry::{Finder, FinderSettings, Found};
 use crate::learn::Classifier;
 use crate::source::Source;
+use crate::{Error, Result};
 
 const SCENE_EVERY: Duration = Duration::from_millis(500);
 const OBJECT_EVERY: Duration = Duration::from_secs(1);
@@ -27,6 +28,8 @@ const YOUNG_VOTES: usize = 3;
 /// An object whose look has changed by this much is classified at once.
 const CHANGED: f32 = 0.6;
 const SURE: f32 = 0.75;
+/// A replay whose depth unit looks wrong may show in this many more frames that it is right.
+const FRAMES_TO_CONFIRM: usize = 30;
 
 /// What a pipeline does about objects.
 #[derive(Clone)]
@@ -142,7 +145,12 @@ impl Pipeline {
 
     /// The result for each frame of `source`, until it ends.
     pub fn run(self, source: Box<dyn Source>) -> Results {
-        Results { pipeline: self, health: Health::new(source.vitals()), source }
+        Results {
+            pipeline: self,
+            health: Health::new(source.vitals()),
+            source,
+            ahead: VecDeque::new(),
+        }
     }
 
     /// The result for the next frame.
@@ -259,7 +267,7 @@ fn name_objects(
         }
         track.classified_as = track.look;
         track.opinion.add(prediction, stamp_ns);
-        Ok::<_, crate::Error>(())
+        Ok::<_, Error>(())
     })?;
 
     steady.iter_mut().for_each(|(_, track)| track.opinion.collect(now.index));
@@ -284,6 +292,8 @@ fn name_objects(
 pub struct Results {
     pipeline: Pipeline,
     source: Box<dyn Source>,
+    /// What the source has given before its turn.
+    ahead: VecDeque<Result<Frame>>,
     health: Health,
 }
 
@@ -297,19 +307,40 @@ impl Results {
     pub fn pipeline(&mut self) -> &mut Pipeline {
         &mut self.pipeline
     }
+
+    /// Whether a later frame shows that the calibration is right after all.
+    fn is_confirmed_ahead(&mut self) -> bool {
+        let Pipeline { check: Some(check), finder, .. } = &mut self.pipeline else { return false };
+        while self.ahead.len() < FRAMES_TO_CONFIRM && !self.health.is_live() {
+            let Some(frame) = self.source.next_frame().transpose() else { break };
+            let is_confirmed = frame.as_ref().is_ok_and(|frame| check.confirm(frame, finder));
+            self.ahead.push_back(frame);
+            if is_confirmed {
+                return true;
+            }
+        }
+        false
+    }
 }
 
 impl Iterator for Results {
     type Item = Result<Recognition>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let frame = self.health.awaiting(|| self.source.next_frame()).transpose();
+        let next = || self.health.awaiting(|| self.source.next_frame()).transpose();
+        let frame = self.ahead.pop_front().or_else(next);
         self.health.set_dropped(self.source.dropped());
         let Some(frame) = frame else {
             self.health.end();
-            return None;
+            return self.pipeline.check.as_mut()?.take_doubt().map(Err);
         };
-        let result = frame.and_then(|frame| self.pipeline.recognise(frame));
+        let result =
+            frame.map(Arc::new).and_then(|frame| match self.pipeline.recognise(frame.clone()) {
+                Err(Error::Miscalibrated { .. }) if self.is_confirmed_ahead() => {
+                    self.pipeline.recognise(frame)
+                }
+                result => result,
+            });
         Some(result.inspect(|result| self.health.count(result.latency)))
     }
 }

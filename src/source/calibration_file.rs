@@ -15,9 +15,13 @@ use crate::wire::messages::{CameraInfo, RegionOfInterest};
 use crate::{Error, Result};
 
 /// The names of files that serve a whole folder, in the order in which they count.
-pub(super) const SHARED_NAMES: [&str; 5] =
-    ["intrinsic", "camera_intrinsic", BOP_NAME, "camera_info", "ost"];
-pub(super) const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+pub(super) const SHARED_NAMES: [(&str, &[&str]); 5] = [
+    ("intrinsic", &["json"]),
+    ("camera_intrinsic", &["json"]),
+    (BOP_NAME, &["json"]),
+    ("camera_info", &["yaml", "yml"]),
+    ("ost", &["yaml", "yml"]),
+];
 const BOP_NAME: &str = "scene_camera";
 const MAX_BOP_BYTES: u64 = 64 << 20;
 /// A camera's YAML nests three deep. The loader recurses, so a limit protects the stack.
@@ -150,7 +154,11 @@ fn ros(text: &str) -> Parsed<Stated> {
         documents.iter().find(|document| document.is_hash()).ok_or("it has no camera_matrix")?;
     let field =
         |names: &[&str]| names.iter().map(|&name| &file[name]).find(|own| !own.is_badvalue());
-    let number = |value: &Yaml| value.as_f64().or(value.as_i64().map(|whole| whole as f64));
+    let number = |value: &Yaml| match value {
+        Yaml::Integer(whole) => Some(*whole as f64),
+        Yaml::Real(text) | Yaml::String(text) => text.trim().parse().ok(),
+        _ => None,
+    };
     let numbers = |names: &[&str]| {
         let Some(value) = field(names) else { return Ok(None) };
         let list = value.as_vec().or(value["data"].as_vec());
@@ -164,7 +172,8 @@ fn ros(text: &str) -> Parsed<Stated> {
         width: count(field(&["image_width", "width"])),
         height: count(field(&["image_height", "height"])),
         distortion_model: file["distortion_model"].as_str().unwrap_or_default().into(),
-        d: numbers(&["distortion_coefficients", "D", "d"])?.unwrap_or_default(),
+        d: numbers(&["distortion_coefficients", "dist_coeff", "dist_coeffs", "D", "d"])?
+            .unwrap_or_default(),
         k: k.try_into().map_err(|_| "camera_matrix must be nine numbers")?,
         binning_x: count(field(&["binning_x"])),
         binning_y: count(field(&["binning_y"])),

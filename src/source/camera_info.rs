@@ -34,3 +34,8 @@ pub(super) fn pinhole(info: &CameraInfo, rectified: bool) -> Option<Lens> {
         distortion: Distortion::None,
     })
 }
+
+/// Whether the images are a region of the sensor's.
+pub(super) fn is_crop(CameraInfo { roi, width, height, .. }: &CameraInfo) -> bool {
+    roi.width != 0 && (roi.width, roi.height) != (*width, *height)
+}

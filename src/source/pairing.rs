@@ -137,16 +137,17 @@ impl Folders {
         root: &Path,
     ) -> Result<Option<PathBuf>> {
         let (folder, own) = (folder_of(color), partner_stems(&stem(color), "intrinsic"));
-        let is_calibration = |path: &Path| has_extension(path, &calibration_file::EXTENSIONS);
         let mut intrinsic = self.one(folder, &own, |path| has_extension(path, &["json"]))?;
         let shared = folder.ancestors().take_while(|above| above.starts_with(root));
         let over_siblings = (folder_of(depth) != folder).then(|| above(folder));
         for folder in
             [folder].into_iter().chain(shared).chain(over_siblings.as_deref()).chain([root])
         {
-            if intrinsic.is_none() {
-                let names = calibration_file::SHARED_NAMES.map(String::from);
-                intrinsic = self.one(folder, &names, is_calibration)?;
+            for (name, extensions) in calibration_file::SHARED_NAMES {
+                if intrinsic.is_none() {
+                    intrinsic =
+                        self.one(folder, &[name.into()], |path| has_extension(path, extensions))?;
+                }
             }
         }
         Ok(intrinsic)

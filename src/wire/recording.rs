@@ -4,12 +4,15 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use image::ImageFormat;
+
 use super::{
     Container, MAX_MESSAGE_BYTES, Packet, Problem, TOO_LARGE, Topic, bag, mcap, problem, sqlite,
 };
-use crate::files::is_hidden;
+use crate::files::{is_hidden, read_long_text};
 use crate::{Error, Result};
 
+const MAX_METADATA_BYTES: u64 = 64 << 20;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 /// One file, or the files of a ROS 2 bag's folder. A damaged file is read up to the damage.
@@ -95,7 +98,7 @@ fn without_zstd(path: &Path) -> PathBuf {
 }
 
 /// The files of the ROS 2 bag in `folder`, in order. A recorder that is killed never writes
-/// `metadata.yaml`; its folder holds nothing but `NAME_0.mcap`, `NAME_1.mcap` and so on.
+/// `metadata.yaml`; its folder holds only `NAME_0.mcap`, `NAME_1.mcap` and so on.
 fn splits(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let (mut files, others): (Vec<_>, Vec<_>) =
@@ -108,14 +111,25 @@ fn splits(folder: &Path) -> Vec<PathBuf> {
             without_zstd(path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         stem.trim_end_matches(|letter: char| letter.is_ascii_digit()).to_owned()
     };
-    let is_aside =
-        |path: &PathBuf| has_extension(path, &["db3-wal", "db3-shm", "db3-journal", "txt", "md"]);
-    let is_bag = folder.join("metadata.yaml").is_file()
-        || (others.iter().all(is_aside)
-            && files
-                .array_windows()
-                .all(|[a, b]| bag_name(a) == bag_name(b) && bag_name(a).ends_with('_')));
-    if is_bag { files } else { Vec::new() }
+    if let Ok(metadata) = read_long_text(&folder.join("metadata.yaml"), MAX_METADATA_BYTES) {
+        // Another recording may have been put beside the bag's own.
+        let is_listed = |path: &&PathBuf| {
+            let name =
+                without_zstd(path).file_name().unwrap_or_default().to_string_lossy().into_owned();
+            metadata
+                .split([' ', '/', '\n', '\r', '"', '\''])
+                .any(|word| word.trim_end_matches(".zstd") == name)
+        };
+        if let Some(name) = files.iter().find(is_listed).map(bag_name) {
+            files.retain(|path| bag_name(path) == name || is_listed(&path));
+        }
+        return files;
+    }
+    // It takes two images to make it a folder of frames instead.
+    let images = others.iter().filter(|path| path.is_dir() || ImageFormat::from_path(path).is_ok());
+    let is_one_bag =
+        |[a, b]: &[PathBuf; 2]| bag_name(a) == bag_name(b) && bag_name(a).ends_with('_');
+    if images.count() < 2 && files.array_windows().all(is_one_bag) { files } else { Vec::new() }
 }
 
 /// Opens a ROS 1 bag, an MCAP file or a rosbag2 SQLite file, plain or packed whole by zstd.

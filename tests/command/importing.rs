@@ -150,6 +150,7 @@ fn every_form_of_one_network_gives_its_probabilities() {
         ("unsorted", unsorted),
         ("log softmax", plain(&[log_softmax])),
         ("its exponential", plain(&[log_softmax, ("Exp", &[], None)])),
+        ("scaled", plain(&[SOFTMAX, ("Mul", &["gain"], None)])),
         ("f16", network(Float16, nchw, &[], &[])),
         ("f16 inside", network(Float16, nchw, &[cast(&[10])], &[SOFTMAX, cast(&[1])])),
         ("f64", network(Double, nchw, &[], &[])),

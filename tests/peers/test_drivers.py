@@ -100,6 +100,31 @@ def test_topics_are_chosen_by_what_they_hold(fathom, driver, ros1):
     check(fathom, script.write())
 
 
+@pytest.mark.parametrize(
+    ("color", "depth", "other", "frame"),
+    [
+        ("/camera/hand/image", "/depth_registered/hand/image", "/camera/a/image", "a"),
+        ("/rgb/image_raw/compressed", "/depth_to_rgb/image_raw", "/usb_cam/image_raw", "usb"),
+        ("/z/left/image/compressed", "/z/depth/depth_registered", "/z/right/image", "right"),
+        ("/rgb_right", "/depth_right", "/rgb_left", "optical"),
+        (COLOR + "/compressed", ALIGNED, "/cam/color/image_annotated", "optical"),
+        (COLOR, ALIGNED, "/cam/color/debug", "optical"),
+        (COLOR, ALIGNED, "/cam2/color/image_raw", "optical"),
+    ],
+)
+def test_depth_never_goes_with_another_picture(fathom, color, depth, other, frame):
+    script = Script()
+    for number in script.ticks(3):
+        script.send(INFO, script.info(K, SIZE))
+        script.send(other, script.image(bgr(99), "bgr8", frame))
+        script.send(depth, script.image(millimetres(number), "16UC1"))
+        packed = script.compressed("png", png(bgr(number)))
+        script.send(color, packed if "compressed" in color else script.image(bgr(number), "bgr8"))
+    check(fathom, script.write())
+    if frame != "optical" or "cam2" in other:
+        fathom(f"inspect in --color-topic {other}", 1)
+
+
 def test_named_topics_take_the_place_of_the_choice(fathom):
     script = plain(Script())
     for number in script.ticks(3):
@@ -309,6 +334,27 @@ def test_a_frozen_stream_is_told_from_a_still_scene(fathom, frozen):
         script.send(ALIGNED, script.image(depth, "16UC1"))
     depths = [depth[40, 0] - 1080 for _, depth, _ in replayed(fathom, script.write())]
     assert depths == [*range(6), *[5] * 9 * (frozen == "neither"), *range(15, 20)]
+
+
+@pytest.mark.parametrize("change", ["a shadow", "a black start", "a last step"])
+def test_a_simulator_at_rest_goes_on_after_a_change(fathom, change):
+    script = Script()
+    for number in script.ticks(20):
+        color = bgr(int(change == "a last step" and number > 0))
+        color[10:20, 20:30] //= 1 + (change == "a shadow" and number > 0)
+        script.send(COLOR, script.image(color * (change != "a black start" or number > 0), "bgr8"))
+        script.send(ALIGNED, script.image(millimetres(0), "16UC1"))
+    assert json.loads(fathom(f"inspect {script.write()} --json"))["frames"] == 17
+
+
+def test_other_files_in_a_bag_are_not_part_of_it(fathom):
+    plain(Script()).write()
+    fathom("record in -o in/a.mcap --frames 1")
+    check(fathom, "in")
+    for name in ["a.mcap", "metadata.yaml"]:
+        Path("in", name).unlink()
+    fathom("run in --scene none --objects none --health in/health.json --save in/last.png")
+    check(fathom, "in")
 
 
 def test_a_damaged_message_costs_only_its_frame(fathom):

@@ -1,5 +1,7 @@
 //! Which colour and depth topics make a camera, and how its depth lies against its colour.
 
+use std::cmp::Reverse;
+
 use glam::Affine3A;
 use serde::Deserialize;
 
@@ -79,6 +81,29 @@ impl<'a> Candidate<'a> {
         self.color.content.is_some() && self.depth.content.is_some()
     }
 
+    /// Whether the images have one `frame_id`, if both have any.
+    fn shares_frame(self) -> Option<bool> {
+        let (color, depth) = (&self.color.frame_id, &self.depth.frame_id);
+        (!color.is_empty() && !depth.is_empty() && !self.is_native()).then_some(color == depth)
+    }
+
+    /// Whether depth is named as redrawn for this very colour camera. Some versions of
+    /// realsense-ros give it another frame all the same.
+    fn is_drawn_into_color(self) -> bool {
+        let [color, depth] = self.own_names();
+        depth.says_drawn_into_color()
+            && (self.shares_frame() != Some(false) || color.first().says_color())
+    }
+
+    /// How surely this colour is the one that goes with the depth.
+    fn kinship(self) -> (usize, bool, usize) {
+        let [color, depth] = self.own_names();
+        // Stereo depth is in a grey camera's frame, and is still best read with colour.
+        let counts = self.color.content != Some(Content::Grey) || depth.says_registered();
+        let is_own = self.is_drawn_into_color() || self.shares_frame() == Some(true);
+        (self.camera().len(), counts && is_own, color.words_shared_with(depth))
+    }
+
     /// Whether one camera could send both, as colour and as depth.
     fn is_plausible(self) -> bool {
         let ([color, depth], TopicSettings { color: named_color, depth: named_depth, .. }) =
@@ -93,10 +118,11 @@ impl<'a> Candidate<'a> {
             Some(Content::WideGrey) | None => depth.says_depth() || named_depth.is_some(),
             Some(_) => false,
         };
+        // Deeper than that, depth is in a namespace of its own, which is another camera's.
+        let is_near = depth.0.split('/').count() <= 2;
         let is_kin = self.is_native()
-            || Name(depth.0.split('/').next().unwrap_or_default()).says_depth()
-            || (!self.camera().is_empty() && depth.0.split('/').count() <= 2)
-            || (!self.color.frame_id.is_empty() && self.color.frame_id == self.depth.frame_id);
+            || depth.first().says_depth()
+            || (is_near && (!self.camera().is_empty() || self.shares_frame() == Some(true)));
         let fits = |named: &Option<String>, topic: &ImageTopic, unnamed: bool| {
             named.as_ref().map_or(unnamed, |named| is_called(topic, named))
         };
@@ -132,7 +158,7 @@ impl<'a> Candidate<'a> {
     pub fn placement(self) -> Placement {
         let (catalogue, depth_name, infos) = (self.catalogue, self.own_names()[1], self.infos());
         let apart = |depth_to_color| Placement::Apart { depth_to_color, disputed: false };
-        if self.settings.aligned.unwrap_or(depth_name.says_drawn_into_color()) {
+        if self.settings.aligned.unwrap_or(self.is_drawn_into_color()) {
             return Placement::Aligned;
         } else if self.is_native() {
             let [color, depth] = [self.color, self.depth].map(|t| catalogue.native_pose(&t.name));
@@ -149,7 +175,8 @@ impl<'a> Candidate<'a> {
             }
             _ => color_frame == depth_frame,
         };
-        if self.settings.aligned.is_none() && (same_frame || depth_name.says_registered()) {
+        let is_registered = depth_name.says_registered() && self.shares_frame() != Some(false);
+        if self.settings.aligned.is_none() && (same_frame || is_registered) {
             return if self.has_one_lens() { Placement::Aligned } else { Placement::SameFrame };
         } else if infos.iter().any(|info| info.is_none_or(|info| info.message.is_none())) {
             return Placement::Unknown;
@@ -165,7 +192,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// What is against it, the gravest first.
-    fn faults(self) -> [u8; 7] {
+    fn faults(self) -> [u8; 8] {
         let (topics, [color, depth]) = ([self.color, self.depth], self.own_names());
         let placement = match self.placement() {
             Placement::Aligned => 0,
@@ -182,6 +209,7 @@ impl<'a> Candidate<'a> {
         [
             topics.iter().filter(|topic| topic.silent).count() as u8,
             u8::from(self.color.content == Some(Content::Grey)) + u8::from(!depth.says_depth()),
+            u8::from(!color.is_plain()),
             placement,
             self.infos()[0].map_or(2, |info| u8::from(!info.own)),
             form(self.color, "compressed") + form(self.depth, "compressedDepth"),
@@ -198,9 +226,7 @@ impl<'a> Candidate<'a> {
             Placement::Apart { .. } if self.is_native() => {
                 depth && self.catalogue.unit(&self.depth.name).is_some()
             }
-            Placement::Aligned => {
-                self.faults() == [0; 7] && (depth || self.own_names()[1].says_drawn_into_color())
-            }
+            Placement::Aligned => self.faults() == [0; 8] && (depth || self.is_drawn_into_color()),
             _ => false,
         };
         complete && color && [&self.color.name, &self.depth.name].map(Some).contains(&first)
@@ -221,11 +247,18 @@ pub(super) fn cameras<'a>(
         let all =
             catalogue.images.iter().map(|color| Candidate { catalogue, settings, color, depth });
         let plausible: Vec<_> = all.filter(|pair| pair.is_plausible()).collect();
-        // Depth goes with the colour whose name is nearest to its own.
-        let nearest = plausible.iter().map(|pair| pair.camera().len()).max();
-        for pair in plausible.into_iter().filter(|pair| Some(pair.camera().len()) == nearest) {
-            let rank =
-                |pair: Candidate| (pair.faults(), pair.color.name.len() + pair.depth.name.len());
+        let closest = plausible.iter().map(|pair| pair.kinship()).max();
+        for pair in plausible.into_iter().filter(|pair| Some(pair.kinship()) == closest) {
+            let rank = |pair: Candidate| {
+                let baseline_mm = match pair.placement() {
+                    Placement::Apart { depth_to_color, .. } => {
+                        depth_to_color.translation.length() * 1e3
+                    }
+                    _ => 0.0,
+                };
+                let letters = pair.color.name.len() + pair.depth.name.len();
+                (pair.faults(), Reverse(pair.kinship()), baseline_mm as u32, letters)
+            };
             match best.iter_mut().find(|other| other.camera() == pair.camera()) {
                 Some(other) if rank(pair) < rank(*other) => *other = pair,
                 Some(_) => {}

@@ -19,6 +19,9 @@ const OTHER_WORDS: [&str; 15] = [
     "semantic",
     "thermal",
 ];
+/// What drivers call an image that is simply the camera's, with nothing drawn on it.
+const PLAIN_WORDS: [&str; 11] =
+    ["color", "colour", "data", "depth", "image", "img", "mono", "raw", "rect", "rectified", "rgb"];
 /// What image_transport adds to a topic's name.
 const TRANSPORTS: [&str; 3] = ["compressed", "compressedDepth", "zstd"];
 
@@ -35,12 +38,27 @@ impl<'a> Name<'a> {
         self.words().any(|word| wanted.iter().any(|own| word.eq_ignore_ascii_case(own)))
     }
 
+    /// Whether its last part is a usual one for a camera's own image.
+    pub fn is_plain(self) -> bool {
+        Name(self.last()).words().all(|word| Name(word).has(&PLAIN_WORDS))
+    }
+
+    /// How many words, such as `left` or `front`, mark both as one camera's.
+    pub fn words_shared_with(self, other: Self) -> usize {
+        self.words().filter(|word| !Name(word).has(&PLAIN_WORDS) && other.has(&[word])).count()
+    }
+
+    pub fn first(self) -> Self {
+        Self(self.0.split('/').next().unwrap_or_default())
+    }
+
     pub fn says_color(self) -> bool {
         self.has(&COLOR_WORDS)
     }
 
     pub fn says_depth(self) -> bool {
-        self.has(&["depth"])
+        self.words()
+            .any(|word| word.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("depth")))
     }
 
     pub fn says_neither(self) -> bool {
@@ -53,7 +71,7 @@ impl<'a> Name<'a> {
     }
 
     pub fn says_registered(self) -> bool {
-        self.says_drawn_into_color() || self.has(&["aligned", "registered"])
+        self.says_drawn_into_color() || (self.has(&["aligned", "registered"]) && !self.has(&["to"]))
     }
 
     /// realsense-ros's `image_rect_raw` is as the camera sends it, with whatever distortion it has.
@@ -93,7 +111,9 @@ impl<'a> Name<'a> {
     /// The namespace of the camera that would publish both images.
     pub fn camera_with(self, other: Self) -> &'a str {
         let mut camera = self.base().parent();
-        let is_stream = |name: Self| name.last() == "depth" || Name(name.last()).says_registered();
+        let is_stream = |name: Self| {
+            name.last() == "depth" || Name(name.last()).has(&["aligned", "registered", "to"])
+        };
         while !camera.0.is_empty()
             && (other.base().parent().below(camera.0).is_none() || is_stream(camera))
         {

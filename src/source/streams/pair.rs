@@ -5,9 +5,11 @@ use std::sync::{Arc, Once};
 use glam::Affine3A;
 
 use super::choice::Placement;
+use super::frozen::{Verdict, Watch};
 use super::pixels::Picture;
-use super::{CANNOT_ALIGN, frozen, unusable};
+use super::{CANNOT_ALIGN, Stream, unusable};
 use crate::frame::{Calibration, DepthScale, Frame, Lens, Rect, Rig};
+use crate::source::camera_info;
 use crate::source::raw::{Developer, Geometry, RawFrame};
 use crate::wire::messages::CameraInfo;
 use crate::wire::{Problem, problem};
@@ -98,10 +100,10 @@ impl Pair {
 pub(crate) struct Decoder {
     given: Calibration,
     developer: Developer,
-    /// The last pair in which both images were new, decoded once it is needed.
-    fresh: Option<(Pair, Option<RawFrame>)>,
+    /// The last pair in which both images were new, and what has happened since.
+    fresh: Option<(Pair, Option<Watch>)>,
     fresh_pairs: u64,
-    /// Whether depth has ever stood still.
+    /// Whether a stream has ever repeated with nothing moving.
     has_rested: bool,
 }
 
@@ -116,29 +118,36 @@ impl Decoder {
     pub fn raw(&mut self, pair: &Pair) -> Result<RawFrame, Problem> {
         let raw = pair.decode(self.given).map_err(unusable)?;
         let same = |a: &Shot, b: &Shot| a.picture.data() == b.picture.data();
-        let unchanged = self.fresh.as_mut().map(|(fresh, decoded)| {
-            ([same(&fresh.color, &pair.color), same(&fresh.depth, &pair.depth)], fresh, decoded)
+        let repeats = self.fresh.as_mut().map(|(fresh, watch)| {
+            ([same(&fresh.color, &pair.color), same(&fresh.depth, &pair.depth)], fresh, watch)
         });
-        match unchanged {
-            None | Some(([false, false], ..)) => {
-                (self.fresh, self.fresh_pairs) = (Some((pair.clone(), None)), self.fresh_pairs + 1);
-            }
+        let verdict = match repeats {
+            None | Some(([false, false], ..)) => Verdict::Settled,
             // A slower depth camera's image serves several colour images.
-            Some((_, fresh, _)) if Arc::ptr_eq(&fresh.depth, &pair.depth) => {}
-            Some(([true, true], ..)) => self.has_rested = true,
-            Some(([_, same_depth], fresh, decoded)) => {
-                let before = decoded.take().map_or_else(|| fresh.decode(self.given), Ok);
-                let before = decoded.insert(before.map_err(unusable)?);
-                let [before, now] = [&*before, &raw].map(|raw| (&raw.color, &raw.depth));
-                let never_rested = !self.has_rested && self.fresh_pairs > 1;
-                if same_depth && frozen::depth_is_frozen(before, now, never_rested) {
-                    return Err("whose depth has frozen: it repeats while the colour moves".into());
-                } else if !same_depth && frozen::color_is_frozen(before, now) {
-                    return Err("that have frozen: they repeat while the depth moves".into());
+            Some((_, fresh, _)) if Arc::ptr_eq(&fresh.depth, &pair.depth) => return Ok(raw),
+            Some(([true, true], ..)) => Verdict::Still,
+            Some(([_, same_depth], fresh, watch)) => {
+                let repeating = if same_depth { Stream::Depth } else { Stream::Color };
+                let start = || fresh.decode(self.given).map(|fresh| Watch::new(&fresh, repeating));
+                let kept = watch.take().filter(|watch| watch.repeating() == repeating);
+                let watch = watch.insert(kept.map_or_else(start, Ok).map_err(unusable)?);
+                match watch.judge(&raw, !self.has_rested && self.fresh_pairs > 1) {
+                    Verdict::Frozen if same_depth => {
+                        return Err(
+                            "whose depth has frozen: it repeats while the colour moves".into()
+                        );
+                    }
+                    Verdict::Frozen => {
+                        return Err("that have frozen: they repeat while the depth moves".into());
+                    }
+                    verdict => verdict,
                 }
-                self.has_rested |= same_depth;
             }
+        };
+        if verdict == Verdict::Settled {
+            (self.fresh, self.fresh_pairs) = (Some((pair.clone(), None)), self.fresh_pairs + 1);
         }
+        self.has_rested |= verdict == Verdict::Still;
         Ok(raw)
     }
 
@@ -148,6 +157,7 @@ impl Decoder {
         // librealsense numbers its frames instead.
         let id = &pair.color.picture.header().frame_id;
         frame.optical_frame = (!id.is_empty() && !pair.is_native).then(|| id.as_str().into());
+        frame.is_crop = pair.color.info.as_deref().is_some_and(camera_info::is_crop);
         frame.unit_is_measured = pair.is_native && self.given.depth_scale.is_none();
         Ok(frame)
     }

@@ -77,12 +77,16 @@ pub(super) fn by_arrival(
     let agrees = |&lag: &Ns| 2 * pairs(lag).count() > most && pairs(lag).all(|s| s.abs() <= slack);
     let mut agreeing: Vec<_> = (-MOST_BEATS..=MOST_BEATS).map(shifted).filter(agrees).collect();
     agreeing.dedup_by(|a, b| (*a - *b).abs() <= beat / 3);
+    let by_order = refined(colors, depths, firsts, beat);
     if let [only] = agreeing[..] {
-        return Some(only);
+        // Images that are each stamped as they are sent can have a second's end between them, which
+        // looks like a lag that is one beat off.
+        let is_next = (only - shortest).abs() < beat * 3 / 2;
+        let is_doubtful = only < 0 || (by_order - shortest).abs() <= beat / 3;
+        return Some(if is_next && is_doubtful { shortest } else { only });
     }
 
     // Otherwise the order must agree with the time of arrival, or one of them must be plain.
-    let by_order = refined(colors, depths, firsts, beat);
     let lag = if (-beat * 11 / 20..=beat * 2 / 3).contains(&by_order) {
         // The range is longer on one side, since drivers send colour before depth.
         by_order

@@ -107,6 +107,16 @@ fn whole_seconds_reveal_a_lag_of_several_frames() {
 }
 
 #[test]
+fn a_second_that_ends_between_two_images_costs_only_their_frame() {
+    for lag_ns in [-8 * MS, 8 * MS, 15 * MS] {
+        let sent = |stream, time| time + if stream == Stream::Depth { lag_ns } else { 0 };
+        let stamp =
+            |stream, time| (START + 2 * PERIOD + sent(stream, time) - lag_ns / 2) / SECOND * SECOND;
+        gives(&stamped(stamp, lag_ns), FRAMES - 6);
+    }
+}
+
+#[test]
 fn order_decides_where_no_time_does() {
     for stamp in [|_, _| 0, whole_seconds] {
         let mut messages = without(stamped(stamp, 0), Stream::Depth, |frame| frame % 10 == 3);
