@@ -232,9 +232,15 @@ fn the_watchdog_is_fed_only_while_the_pipeline_is_alive() {
     let run =
         |flags| place.command(&format!("run realsense:sim --config small.toml --json {flags}"));
 
-    let (mut child, mut messages) = as_service(&place, &mut run(""));
+    let (child, mut messages) = as_service(&place, &mut run(""));
     assert!(messages.any(|message| message.contains("READY=1") && message.contains("streaming")));
-    // Nothing reads its results, so it sticks once the pipe is full.
+    assert!(in_a_row(&mut messages, 1, true));
+    drop(child);
+
+    // Nothing reads its results, and a replay waits for its reader, so it sticks.
+    let mut replay = place.command("run sim --scene none --json");
+    let (mut child, mut messages) = as_service(&place, &mut replay);
+    assert!(messages.any(|message| message.contains("READY=1")));
     assert!(in_a_row(&mut messages, 40, false));
     let mut results = child.0.stdout.take().unwrap();
     std::thread::spawn(move || std::io::copy(&mut results, &mut std::io::sink()));

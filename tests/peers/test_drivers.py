@@ -79,6 +79,7 @@ DRIVERS = {
         "/camera/rgb/image_color /camera/depth/image /camera/depth/camera_info",
         {"/camera/rgb/image_raw": "bayer_grbg8", "/camera/depth/image_color": "bgr8"},
     ),
+    "guessed depth": (f"{COLOR} {ALIGNED} {INFO}", {"/depth_net/depth": "32FC1"}),
     "a second camera": (f"{COLOR} {ALIGNED} {INFO}", {"/rear/color/image_raw": "bgr8"}),
     "info by frame": ("/s/color_image /s/depth_image /calibration/of/it", {}),
 }

@@ -207,7 +207,8 @@ def test_depth_is_aligned_by_calibration_that_was_sent_before_it_started(start, 
     ("color", "depth", "others", "flags"),
     [
         ("/zed/rgb/image_rect_color", "/zed/depth/depth_registered", ["/zed/right/image"], ""),
-        ("/rgbd_camera/image", "/rgbd_camera/depth_image", [], ""),
+        ("/rgbd_camera/image", "/rgbd_camera/depth_image", ["/net/image", "/net/depth"], ""),
+        ("/cam/color/image_raw", "/cam/depth/image_raw", ["/depth_net/depth"], ""),
         ("/oak/rgb/image_raw", "/oak/stereo/image_raw", ["/oak/left/image_raw"], ""),
         # The likelier name is on offer, and never speaks.
         ("/cam/rgb/image_raw", "/cam/depth/image_raw", ["/cam/depth_registered/image_raw"], ""),

@@ -87,7 +87,7 @@ fn is_ready(report: &HealthReport) -> bool {
 }
 
 /// A restart cannot bring a camera back, so waiting for one is being alive. Frames that come and
-/// give no result are not, wherever the pipeline or its reader is stuck.
+/// give no result are not, wherever the pipeline is stuck.
 fn is_alive(report: &HealthReport, results_before: u64) -> bool {
     report.results > results_before || (report.waiting && report.state != State::Streaming)
 }

@@ -266,6 +266,17 @@ pub(super) fn cameras<'a>(
             }
         }
     }
+    // Another node's output, such as depth that a network has guessed, makes no camera beside a
+    // driver's: it borrows that one's colour, or has no calibration.
+    let (all, has_info) =
+        (best.clone(), |pair: &Candidate| pair.infos().iter().any(Option::is_some));
+    best.retain(|pair| {
+        let is_owner = |other: &Candidate| {
+            Name(&other.color.name).base().0 == Name(&pair.color.name).base().0
+                && other.camera().len() > pair.camera().len()
+        };
+        !all.iter().any(is_owner) && (has_info(pair) || !all.iter().any(has_info))
+    });
     let first_known = |pair: &Candidate| {
         let is_own =
             |topic: &ImageTopic| [&pair.color.name, &pair.depth.name].contains(&&topic.name);
