@@ -10,7 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         eprintln!("name a recording whose depth is not aligned");
         return Ok(());
     };
-    let frame = Replay::open(path.as_ref(), Default::default())?.next_raw()?.ok_or("no frame")?;
+    let frame = Replay::open(path.as_ref(), &Default::default())?.next_raw()?.ok_or("no frame")?;
     let Geometry::Apart(rig) = frame.geometry else { return Err("it is aligned already".into()) };
     let (aligner, mut times) = (Aligner::new(rig)?, Vec::new());
     for _ in 0..300 {

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fathom::dataset::Dataset;
-use fathom::engine::Spread;
 use fathom::frame::Subject;
 use fathom::geometry::Finder;
-use fathom::runtime::{Pick, Sitting};
 use fathom::source::sim::{Kind, Sim};
-use fathom::{Classifier, Model, Objects, Pipeline, output};
+use fathom::teach::{Pick, Sitting};
+use fathom::{Classifier, Model, Objects, Pipeline, Threads, output};
 
 const FRAMES: usize = 40;
 
@@ -28,8 +27,12 @@ fn time<T>(mut call: impl FnMut(usize) -> fathom::Result<T>) -> fathom::Result<f
 
 fn main() -> fathom::Result<()> {
     let scene = Classifier::scenes("scene")?;
-    let examples = Dataset::simulated(&Kind::ALL, 8, 4400);
-    let objects = Classifier::teach(Model::load("object", &Default::default())?, &examples, &())?;
+    let examples = Dataset::simulated(&Kind::ALL, 8, 4400, Threads::CURRENT_POOL);
+    let objects = Classifier::teach(
+        Model::load("object", &Default::default())?,
+        &examples,
+        Default::default(),
+    )?;
     let pipeline = || Pipeline::new(Some(scene.clone()), Objects::Name(objects.clone()));
     for (width, height) in [(640, 480), (2048, 1536)] {
         let sim = Sim::new(4321).with_resolution(width, height)?;
@@ -42,14 +45,19 @@ fn main() -> fathom::Result<()> {
             [Pick::Id(0), Pick::Front].map(|pick| Sitting::new(pick, 24));
         let name = |i: usize| {
             let found = &results[i].objects[0].found;
-            objects
-                .classify(&Subject::new(&frames[i], found.rect, Some(&found.mask))?, Spread::Pool)
+            objects.classify(
+                &Subject::new(&frames[i], found.rect, Some(&found.mask))?,
+                Threads::CURRENT_POOL,
+            )
         };
         let times = [
             ("Pipeline::recognise", recognise),
             ("the same, untracked", time(|i| alone.recognise(frames[i].clone()))?),
             ("Finder::find", time(|i| Ok(finder.find(frames[i].depth(), &sim.camera())))?),
-            ("classify a scene", time(|i| scene.classify(&(&*frames[i]).into(), Spread::Pool))?),
+            (
+                "classify a scene",
+                time(|i| scene.classify(&(&*frames[i]).into(), Threads::CURRENT_POOL))?,
+            ),
             ("classify an object", time(name)?),
             ("Sitting::add, by id", time(|i| by_id.add(&results[i]))?),
             ("Sitting::add, in front", time(|i| Ok(in_front.add(&results[i])))?),

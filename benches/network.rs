@@ -7,7 +7,8 @@
 use std::error::Error;
 use std::time::Instant;
 
-use fathom::engine::{Engine, EngineOptions, Precision, Spread, measure_ranges};
+use fathom::Workers;
+use fathom_engine::{Engine, EngineOptions, Precision, measure_ranges};
 use prost::Message;
 use tract_onnx::pb::ModelProto;
 
@@ -17,10 +18,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         eprintln!("run this through benches/network.py");
         return Ok(());
     };
-    rayon::ThreadPoolBuilder::new()
-        .num_threads(threads.parse()?)
-        .use_current_thread()
-        .build_global()?;
+    let workers = Workers::including_this_thread(threads.parse()?)?;
+    let threads = workers.frame();
     let model = ModelProto::decode(&*std::fs::read(model)?)?;
     let mut options = EngineOptions { plain: form == "plain", ..Default::default() };
     let shapes = Engine::compile(&model, &EngineOptions::default())?.input_shapes();
@@ -32,7 +31,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let samples: Vec<Vec<_>> = samples.collect();
     let (calibration, trials) = samples.split_at(samples.len() / 2);
     if let Ok(narrow @ (Precision::Int8 | Precision::F16)) = form.parse() {
-        (options.precision, options.ranges) = (narrow, measure_ranges(&model, calibration)?);
+        (options.precision, options.ranges) =
+            (narrow, measure_ranges(&model, calibration, threads)?);
     }
 
     let start = Instant::now();
@@ -45,7 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (run, sample) in trials.iter().cycle().take(runs.parse()?).enumerate() {
         let inputs: Vec<_> = sample.iter().map(Vec::as_slice).collect();
         let start = Instant::now();
-        engine.run(&inputs, &mut results, Spread::Pool)?;
+        engine.run(&inputs, &mut results, threads)?;
         times_ms.push(start.elapsed().as_secs_f64() * 1e3);
         if run < trials.len() {
             written.extend(results.iter().flatten());

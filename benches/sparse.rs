@@ -8,6 +8,7 @@ use faer::{Mat, MatRef};
 use fathom::dataset::Dataset;
 use fathom::model::ModelFile;
 use fathom::sparse::{Coder, Describer, Observation, SpinGrid, fpfh, learn_dictionary, svm, vfh};
+use fathom::{Task, Threads};
 use safetensors::tensor::{Dtype, TensorView};
 
 type Failure = Box<dyn std::error::Error>;
@@ -45,14 +46,16 @@ impl Saved {
                 .map(|first| (first, signals.subrows(first, 1024.min(signals.nrows() - first))))
         };
         let coded = self.time(&format!("{name}.coding"), 7, || {
-            pieces().map(|(first, piece)| (first, coder.code(piece))).collect::<Vec<_>>()
+            pieces()
+                .map(|(first, piece)| (first, coder.code(piece, Threads::ONE)))
+                .collect::<Vec<_>>()
         });
         let mut codes = Mat::zeros(signals.nrows(), atoms);
         coded.iter().for_each(|(first, piece)| {
             piece.for_each(|signal, atom, value| codes[(first + signal, atom)] = value)
         });
         let learned = self.time(&format!("{name}.learning"), 1, || {
-            learn_dictionary(samples.as_ref(), atoms, penalty, || ())
+            learn_dictionary(samples.as_ref(), atoms, penalty, Task::on(Threads::ONE))
         });
         self.list(&format!("{name}.penalty"), vec![penalty.gamma, penalty.lambda]);
         for (part, matrix) in
@@ -81,9 +84,8 @@ fn main() -> Result<(), Failure> {
         );
         return Ok(());
     };
-    rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global()?;
     let (describer, dataset) =
-        (Describer::of(&ModelFile::open(model)?)?, Dataset::open(dataset.as_ref())?);
+        (Describer::of(&ModelFile::open(model)?)?, Dataset::open(dataset.as_ref(), Threads::ONE)?);
     let (cue, hierarchy) =
         describer.learned().find(|(cue, _)| cue.name() == "intensity").ok_or("no intensity cue")?;
     let mut seen = Vec::new();
@@ -100,9 +102,15 @@ fn main() -> Result<(), Failure> {
         .flat_map(|row| others.iter().map(move |sight| sight.row(14 + row * 39 % 108)))
         .collect();
     saved.layer("first", &hierarchy.first, &patches, &dealt(&drawn, 53));
-    let groups: Vec<_> = others.iter().map(|sight| hierarchy.second_signals(sight)).collect();
+    let groups: Vec<_> =
+        others.iter().map(|sight| hierarchy.second_signals(sight, Threads::ONE)).collect();
     let samples = dealt(&groups, 389);
-    saved.layer("second", &hierarchy.second, &hierarchy.second_signals(timed), &samples);
+    saved.layer(
+        "second",
+        &hierarchy.second,
+        &hierarchy.second_signals(timed, Threads::ONE),
+        &samples,
+    );
 
     let cloud = seen[0].cloud().ok_or("no shape cue")?;
     saved.list(
@@ -126,7 +134,8 @@ fn main() -> Result<(), Failure> {
         samples.subrows(0, 1500),
         Vec::from_iter((0..1500).map(|i| i % groups.len() * 4 / groups.len())),
     );
-    let dual = svm(&(some * some.transpose()), &truths, &Vec::from_iter(0..1500), 4, 10.0);
+    let dual =
+        svm(&(some * some.transpose()), &truths, &Vec::from_iter(0..1500), 4, 10.0, Threads::ONE);
     saved.matrix("svm.dual", dual.as_ref());
     saved.list("svm.truths", truths.iter().map(|&class| class as f32).collect());
 

@@ -1,28 +1,33 @@
 //! Labelled frames and their splits.
 
-mod folders;
+mod augment;
+pub(crate) mod folders;
 mod groups;
-mod index;
+pub(crate) mod index;
+#[cfg(feature = "workstation")]
 mod mat;
-mod names;
+pub(crate) mod names;
+#[cfg(feature = "workstation")]
 mod nyu;
+#[cfg(feature = "workstation")]
 mod protocols;
 mod simulated;
-mod taught;
 mod unreadable;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use unicode_normalization::UnicodeNormalization;
-
-use crate::frame::{Calibration, Frame, Mask, Subject, Target};
-use crate::source::FrameFiles;
-use crate::{Error, Result};
+pub(crate) use augment::augment;
+#[cfg(feature = "workstation")]
 pub use protocols::{Protocol, Trial, TrialOptions};
-pub use taught::{Forgotten, Lesson, RESTORABLE_DAYS, TaughtFolder};
+use unicode_normalization::UnicodeNormalization;
 pub(crate) use unreadable::warn_left_out;
+
+use crate::error::Hint;
+use crate::frame::{Calibration, Frame, Mask, Subject};
+use crate::source::FrameFiles;
+use crate::{Error, Result, Threads};
 
 /// What a sample is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +41,7 @@ pub enum Split {
 }
 
 impl Split {
-    fn from_name(name: &str) -> Option<Self> {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
         match name.to_lowercase().as_str() {
             "train" | "training" => Some(Self::Train),
             "val" | "valid" | "validation" => Some(Self::Validation),
@@ -48,6 +53,7 @@ impl Split {
 
 /// A sample's pixels.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct View {
     /// The images.
     pub frame: Frame,
@@ -56,6 +62,11 @@ pub struct View {
 }
 
 impl View {
+    /// A frame, and the object's pixels in it where they are known.
+    pub fn new(frame: Frame, mask: Option<Mask>) -> Self {
+        Self { frame, mask }
+    }
+
     /// A copy of an object with a margin around it, its calibration moved to match.
     pub fn around(subject: &Subject) -> Result<Self> {
         let (rect, whole) = (subject.rect(), subject.frame());
@@ -86,6 +97,7 @@ pub enum Pixels {
 
 /// One labelled view.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Sample {
     /// Where its pixels are.
     pub pixels: Pixels,
@@ -98,9 +110,9 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Whether it shows an object or a place, if teaching stored it.
-    pub(crate) fn lesson(&self) -> Option<Target> {
-        taught::lesson_target(self.group.as_ref()?.rsplit('/').next()?)
+    /// A sample of no split and no group.
+    pub fn new(pixels: Pixels, label: impl Into<String>) -> Self {
+        Self { pixels, label: label.into(), split: None, group: None }
     }
 
     /// The same for every copy of a sample, and for no other.
@@ -114,6 +126,7 @@ impl Sample {
 
 /// Labelled views, read when they are needed.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Dataset {
     /// The folder, for messages.
     pub path: PathBuf,
@@ -134,29 +147,39 @@ impl Dataset {
 
     /// Opens a folder with an `index.csv`, one sub-folder a label, or the Washington, SUN RGB-D or
     /// NYU V2 layout. `path` may also be the CSV or `.mat` file itself, or `sim` for simulated objects.
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::open_with(path, folders::read)
-    }
-
-    /// As [`Self::open`], leaving out with a warning the images that lack their partners.
-    pub(crate) fn open_taught(path: &Path) -> Result<Self> {
-        Self::open_with(path, folders::read_paired)
-    }
-
-    fn open_with(path: &Path, read_folders: fn(&Path) -> Result<Vec<Sample>>) -> Result<Self> {
-        if path == Path::new("sim") {
-            return Ok(simulated::with_splits());
+    pub fn open(path: &Path, threads: Threads) -> Result<Self> {
+        if path.as_os_str() == "sim" {
+            return Ok(Self::simulated_splits(threads));
         }
-        if let Some(file) = nyu::find(path) {
-            return nyu::read(&file);
+        Self::open_with(path, folders::read, threads)
+    }
+
+    /// Opens a folder, leaving out with a warning the images that lack their partners.
+    pub(crate) fn open_paired(path: &Path, threads: Threads) -> Result<Self> {
+        Self::open_with(path, folders::read_paired, threads)
+    }
+
+    #[cfg_attr(not(feature = "workstation"), allow(unused_variables))]
+    fn open_with(
+        path: &Path,
+        read_folders: fn(&Path) -> Result<Vec<Sample>>,
+        threads: Threads,
+    ) -> Result<Self> {
+        if let Some(file) = nyu_file(path) {
+            #[cfg(feature = "workstation")]
+            return nyu::read(&file, threads);
+            #[cfg(not(feature = "workstation"))]
+            return Err(Error::lacks_feature(file.display(), "workstation"));
         }
         let samples = match index::find(path)? {
             Some(index) => index::read(&index)?,
             None => read_folders(path)?,
         };
         if samples.is_empty() {
-            let problem = "no samples; it needs an index.csv with the columns color, depth and \
-                           label, or a sub-folder of colour and depth images for each label";
+            let problem = "no samples".hint(
+                "it needs an index.csv with the columns color, depth and label, or a \
+                 sub-folder of colour and depth images for each label",
+            );
             return Err(Error::dataset(path, problem));
         }
         let (dataset, mut seen) = (Self::new(path, samples), HashMap::new());
@@ -204,7 +227,7 @@ impl Dataset {
 
     /// The files that it is read from: its index, and its samples' images and calibration.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        let index = nyu::find(&self.path).or_else(|| index::find(&self.path).ok()?);
+        let index = nyu_file(&self.path).or_else(|| index::find(&self.path).ok()?);
         let files = self.samples.iter().filter_map(|sample| match &sample.pixels {
             Pixels::Files(files) => Some(files.paths().cloned()),
             Pixels::Memory(_) => None,
@@ -212,16 +235,27 @@ impl Dataset {
         index.into_iter().chain(files.flatten())
     }
 
-    /// Reads a sample's pixels.
+    /// Reads a sample's pixels, on this thread.
     pub fn load(&self, sample: &Sample) -> Result<Arc<View>> {
         match &sample.pixels {
             Pixels::Memory(view) => Ok(view.clone()),
             Pixels::Files(files) => {
-                let mut frame = files.read(self.calibration)?;
+                let mut frame = files.read(self.calibration, Threads::ONE)?;
                 frame.calibration = frame.calibration.or(self.fallback);
                 frame.name = Some(files.color.display().to_string());
                 Ok(Arc::new(View { mask: files.read_mask(&frame)?, frame }))
             }
         }
     }
+}
+
+const NYU_FILE: &str = "nyu_depth_v2_labeled.mat";
+
+/// NYU Depth V2's labelled file at or in `path`, if there is one.
+fn nyu_file(path: &Path) -> Option<PathBuf> {
+    let is_mat = |path: &PathBuf| {
+        path.extension().is_some_and(|e| e.eq_ignore_ascii_case("mat")) && path.is_file()
+    };
+    let unindexed = !path.join("index.csv").exists();
+    [path.into(), path.join(NYU_FILE)].into_iter().find(is_mat).filter(|_| unindexed)
 }

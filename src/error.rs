@@ -1,171 +1,235 @@
 //! The library's error type.
 
-use std::fmt::Display;
+mod problem;
+
+use std::fmt::{self, Debug, Display};
+use std::io;
 use std::path::{Path, PathBuf};
+
+pub use problem::spell_hints_with;
+pub(crate) use problem::{Hint, Problem, problem};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong. Each message names the file or setting concerned and, where there is one,
-/// the remedy.
-#[derive(Debug, thiserror::Error)]
+/// What sort of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the message says what each field is")]
-pub enum Error {
+pub enum ErrorKind {
     /// The operating system refused to read or write a file.
-    #[error("cannot {action} {}: {cause}", path.display())]
-    Io { action: &'static str, path: PathBuf, cause: std::io::Error },
-
-    /// An image, its partner or its calibration file cannot be used.
-    #[error("{}: {problem}", path.display())]
-    Input { path: PathBuf, problem: String },
-
-    /// Writing an output would destroy another file, which is left as it was.
-    #[error("will not write {}: {conflict}", path.display())]
-    Output { path: PathBuf, conflict: crate::files::Conflict },
-
-    /// A frame's parts do not fit together.
-    #[error("bad frame: {problem}")]
-    Frame { problem: String },
-
-    /// Work that needs metres was given a frame with no calibration.
-    #[error(
-        "{frame}: {work} needs the camera's calibration; pass {flags}, or put an intrinsic.json \
-         beside the images"
-    )]
-    Uncalibrated { frame: String, work: &'static str, flags: &'static str },
-
-    /// A frame's calibration cannot be right.
-    #[error("{frame}: {problem}. If the calibration is right, pass --trust-calibration")]
-    Miscalibrated { frame: String, problem: String },
-
-    /// A setting is outside its range.
-    #[error("{name}: {problem}")]
-    Setting { name: &'static str, problem: String },
-
-    /// A data set cannot be read, or cannot be learned from.
-    #[error("data set {}: {problem}", path.display())]
-    Dataset { path: PathBuf, problem: String },
-
-    /// A recipe cannot be read, or asks for something that does not exist.
-    #[error("recipe {name}: {problem}")]
-    Recipe { name: String, problem: String },
-
-    /// A model or weights file is damaged, too new, or of the wrong kind.
-    #[error("model {name}: {problem}")]
-    Model { name: String, problem: String },
-
-    /// Backbone weights could not be fetched.
-    #[error(
-        "cannot download {url}: {problem}. Check the network, or copy that file to {}, or run \
-         `fathom export` on a connected machine and name the file that it writes",
-        cache.display()
-    )]
-    Download { url: String, problem: String, cache: PathBuf },
-
-    /// The cached copy of a backbone's weights is damaged, and no other could be fetched.
-    #[error(
-        "the cached weights {} are damaged: they do not have the SHA-256 {sha256}. Copy {url} \
-         there, or connect to a network and run this again ({problem})",
-        cache.display()
-    )]
-    DamagedWeights { cache: PathBuf, sha256: String, url: String, problem: String },
-
-    /// A model's graph cannot be compiled or run.
-    #[error("model {name}: {cause}")]
-    Engine { name: String, cause: crate::engine::EngineError },
-
-    /// A live camera cannot be used, and waiting will not help.
-    #[error("{problem}")]
-    Camera { problem: String },
-
-    /// ROS 2 cannot be joined, or a message from it cannot be used.
-    #[error("ROS 2: {problem}")]
-    Ros { problem: String },
-
-    /// The viewer's address is taken, or is not this machine's.
-    #[error("cannot listen at {address}: {cause}; give --view another port or address")]
-    Listen { address: std::net::SocketAddr, cause: std::io::Error },
-
-    /// A taught folder was changed as asked, but something else in it cannot be loaded.
-    #[error("the change is stored, but is not in use: {problem}")]
-    NotInUse { problem: String },
-
-    /// There is nothing to teach or forget, or it is unclear what.
-    #[error("{problem}")]
-    Teach { problem: String },
-
+    Io,
     /// The operating system refused something other than a file.
-    #[error("cannot {action}: {cause}")]
-    System { action: &'static str, cause: std::io::Error },
-
-    /// A model update is refused, or there is none to take back. The model in use is unchanged.
-    #[error("{} is unchanged: {problem}", slot.display())]
-    Update { slot: PathBuf, problem: String },
-
-    /// A test's target cannot be reached, or its scenario cannot be played there.
-    #[error("{target}: {problem}")]
-    Target { target: String, problem: String },
-
+    System,
+    /// An image, a recording or a calibration file cannot be used.
+    Input,
+    /// Writing an output would destroy another file, which is left as it was.
+    Output,
+    /// A frame's parts do not fit together.
+    Frame,
+    /// Work that needs metres was given a frame with no calibration.
+    Uncalibrated,
+    /// A frame's calibration cannot be right.
+    Miscalibrated,
+    /// A setting is outside its range.
+    Setting,
+    /// A data set cannot be read, or cannot be learned from.
+    Dataset,
+    /// A recipe cannot be read, or asks for something that does not exist.
+    Recipe,
+    /// A model or weights file is damaged, too new, or of the wrong kind.
+    Model,
+    /// A backbone's weights are not in the cache, or are damaged there, and cannot be fetched.
+    Download,
+    /// A model's graph cannot be compiled or run.
+    Engine,
+    /// A live camera cannot be used, and waiting will not help.
+    Camera,
+    /// ROS 2 cannot be joined, or a message from it cannot be used.
+    Ros,
+    /// The viewer's address is taken, or is not this machine's.
+    Listen,
+    /// There is nothing to teach or forget, or it is unclear what.
+    Teach,
+    /// A taught folder was changed as asked, but something else in it cannot be loaded.
+    NotInUse,
     /// A head cannot be fitted to the samples given.
-    #[error("cannot fit a head: {problem}")]
-    Fit { problem: String },
-
+    Fit,
     /// Fine-tuning cannot start or go on.
-    #[error("cannot train: {problem}")]
-    Train { problem: String },
+    Train,
+    /// The library was built without the feature that this needs.
+    Unsupported,
+    /// None of these, as from a source, a finder or an output of your own.
+    Other,
+}
+
+/// A failure: its [kind](Self::kind), a [message](Self::message) that names the file or setting
+/// concerned, perhaps a [hint](Self::hint) at the remedy, and perhaps a lower-level
+/// [source](std::error::Error::source). It prints as the message and then the hint.
+///
+/// ```
+/// use fathom::{Classifier, ErrorKind};
+///
+/// let error = Classifier::scenes("no-such.onnx").err().unwrap();
+/// assert_eq!(error.kind(), ErrorKind::Model);
+/// assert_eq!(error.message(), "model no-such.onnx: no such file or folder");
+/// assert!(error.hint().unwrap().starts_with("the built-in ones are scene"));
+/// ```
+#[derive(Clone)]
+pub struct Error(Box<Parts>);
+
+#[derive(Clone)]
+struct Parts {
+    kind: ErrorKind,
+    problem: Problem,
+    path: Option<PathBuf>,
 }
 
 impl Error {
-    /// For `map_err`: an I/O failure while doing `action` to `path`.
-    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> Self {
-        move |cause| Self::Io { action, path: path.into(), cause }
+    /// An error with this message.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self::of(kind, message.to_string())
     }
 
-    pub(crate) fn system(action: &'static str) -> impl FnOnce(std::io::Error) -> Self {
-        move |cause| Self::System { action, cause }
+    /// Wraps another library's error, which gives the message and becomes the source.
+    pub fn other(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::of(ErrorKind::Other, problem(source))
     }
 
-    pub(crate) fn input(path: &Path, problem: impl Display) -> Self {
-        Self::Input { path: path.into(), problem: problem.to_string() }
+    /// For `map_err`: an I/O failure while doing `action`, such as `"read"`, to `path`.
+    pub fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| {
+            let context = format_args!("cannot {action} {}: ", path.display());
+            Self::of(ErrorKind::Io, problem(cause).after(context)).with_path(path)
+        }
     }
 
-    pub(crate) fn setting(name: &'static str, problem: impl Display) -> Self {
-        Self::Setting { name, problem: problem.to_string() }
+    /// For `map_err`: the operating system's refusal of `action`.
+    pub fn system(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| {
+            Self::of(ErrorKind::System, problem(cause).after(format_args!("cannot {action}: ")))
+        }
     }
 
-    pub(crate) fn dataset(path: &Path, problem: impl Display) -> Self {
-        Self::Dataset { path: path.into(), problem: problem.to_string() }
+    /// The same, with a remedy.
+    pub fn with_hint(mut self, hint: impl Display) -> Self {
+        self.0.problem = self.0.problem.hint(hint.to_string());
+        self
     }
 
-    pub(crate) fn recipe(name: &str, problem: impl Display) -> Self {
-        Self::Recipe { name: name.into(), problem: problem.to_string() }
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
     }
 
-    pub(crate) fn model(name: &str, problem: impl Display) -> Self {
-        Self::Model { name: name.into(), problem: problem.to_string() }
+    /// What went wrong, without the hint.
+    pub fn message(&self) -> &str {
+        &self.0.problem.text
     }
 
-    /// For `map_err`: a failure of the model `name` in the engine.
-    pub(crate) fn engine(name: &str) -> impl FnOnce(crate::engine::EngineError) -> Self {
-        move |cause| Self::Engine { name: name.into(), cause }
+    /// What to do about it. A setting is named in backticks, as `` `depth_scale` `` or
+    /// `` `depth_scale = 1000` ``, unless [`spell_hints_with`] has changed that.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.problem.hint.as_deref()
+    }
+
+    /// The file or folder at fault, where there is one.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+
+    pub(crate) fn of(kind: ErrorKind, problem: impl Into<Problem>) -> Self {
+        Self(Box::new(Parts { kind, problem: problem.into(), path: None }))
+    }
+
+    pub(crate) fn with_path(mut self, path: &Path) -> Self {
+        self.0.path = Some(path.into());
+        self
+    }
+
+    fn about(kind: ErrorKind, subject: impl Display, problem: impl Into<Problem>) -> Self {
+        Self::of(kind, problem.into().after(format_args!("{subject}: ")))
+    }
+
+    pub(crate) fn input(path: &Path, problem: impl Into<Problem>) -> Self {
+        Self::about(ErrorKind::Input, path.display(), problem).with_path(path)
+    }
+
+    pub(crate) fn output(path: &Path, problem: impl Into<Problem>) -> Self {
+        let subject = format_args!("will not write {}", path.display());
+        Self::about(ErrorKind::Output, subject, problem).with_path(path)
+    }
+
+    pub(crate) fn dataset(path: &Path, problem: impl Into<Problem>) -> Self {
+        let subject = format_args!("data set {}", path.display());
+        Self::about(ErrorKind::Dataset, subject, problem).with_path(path)
+    }
+
+    pub(crate) fn setting(name: &'static str, problem: impl Into<Problem>) -> Self {
+        Self::about(ErrorKind::Setting, name, problem)
+    }
+
+    pub(crate) fn recipe(name: &str, problem: impl Into<Problem>) -> Self {
+        Self::about(ErrorKind::Recipe, format_args!("recipe {name}"), problem)
+    }
+
+    pub(crate) fn model(name: &str, problem: impl Into<Problem>) -> Self {
+        Self::about(ErrorKind::Model, format_args!("model {name}"), problem)
+    }
+
+    pub(crate) fn frame(problem: impl Into<Problem>) -> Self {
+        Self::about(ErrorKind::Frame, "bad frame", problem)
+    }
+
+    pub(crate) fn camera(problem: impl Into<Problem>) -> Self {
+        Self::of(ErrorKind::Camera, problem)
+    }
+
+    pub(crate) fn ros(problem: impl Into<Problem>) -> Self {
+        Self::about(ErrorKind::Ros, "ROS 2", problem)
+    }
+
+    pub(crate) fn teach(problem: impl Into<Problem>) -> Self {
+        Self::of(ErrorKind::Teach, problem)
+    }
+
+    pub(crate) fn fit(problem: impl Into<Problem>) -> Self {
+        Self::about(ErrorKind::Fit, "cannot fit a head", problem)
     }
 
     #[cfg(feature = "train")]
-    pub(crate) fn train(problem: impl Display) -> Self {
-        Self::Train { problem: problem.to_string() }
+    pub(crate) fn train(problem: impl Into<Problem>) -> Self {
+        Self::about(ErrorKind::Train, "cannot train", problem)
     }
 
-    pub(crate) fn teach(problem: impl Display) -> Self {
-        Self::Teach { problem: problem.to_string() }
-    }
-
-    pub(crate) fn fit(problem: impl Display) -> Self {
-        Self::Fit { problem: problem.to_string() }
+    /// For `subject`, which this build cannot read.
+    #[cfg(not(feature = "command"))]
+    pub(crate) fn lacks_feature(subject: impl Display, feature: &str) -> Self {
+        let hint = format!("turn on the feature `{feature}` of fathom-rgbd");
+        Self::about(ErrorKind::Unsupported, subject, "this build cannot read it".hint(hint))
     }
 }
 
-/// What a caught panic said.
-pub(crate) fn panic_text(panic: &(dyn std::any::Any + Send)) -> Option<&str> {
-    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied())
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        error.0.problem
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(&self.0.problem, f)
+    }
+}
+
+/// One readable line, since that is what a `main` prints when it returns an error.
+impl Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.problem.source.as_deref().map(|source| source as _)
+    }
 }

@@ -8,18 +8,19 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub(crate) use outputs::contains;
+pub use outputs::{OutputFile, OutputFiles, OutputKind};
+pub use pending::PendingFile;
 use sha2::{Digest, Sha256};
 
+use crate::error::Hint;
 use crate::{Error, Result};
-pub(crate) use outputs::contains;
-pub use outputs::{Conflict, OutputFile, OutputKind, Outputs};
-pub use pending::PendingFile;
 
 /// The largest settings or calibration file.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 /// Reads a file of at most `limit` bytes.
-pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let too_large = || Error::input(path, format!("larger than the limit of {} MiB", limit >> 20));
     let file = File::open(path).map_err(Error::io("read", path))?;
     let size = file.metadata().map_err(Error::io("read", path))?.len();
@@ -41,12 +42,12 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub(crate) fn read_long_text(path: &Path, limit: u64) -> Result<String> {
     match encoding_rs::UTF_8.decode(&read(path, limit)?) {
         (text, _, false) => Ok(text.into_owned()),
-        _ => Err(Error::input(path, "not UTF-8 text; save it again as UTF-8")),
+        _ => Err(Error::input(path, "not UTF-8 text".hint("save it again as UTF-8"))),
     }
 }
 
 /// The folder that holds `path`.
-pub(crate) fn folder_of(path: &Path) -> &Path {
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -76,11 +77,11 @@ pub fn write_with_folders(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// Where downloaded weights and the heads of taught folders are kept. All of it can be remade.
 pub fn cache_folder() -> Result<PathBuf> {
-    let problem = "this user has no home folder; set XDG_CACHE_HOME";
+    let problem = "this user has no home folder".hint("set XDG_CACHE_HOME");
     Ok(dirs::cache_dir().ok_or_else(|| Error::setting("cache", problem))?.join("fathom"))
 }
 
 /// The SHA-256 of `bytes`, in hexadecimal.
-pub(crate) fn sha256(bytes: &[u8]) -> String {
+pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }

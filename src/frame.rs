@@ -1,26 +1,33 @@
 //! Typed colour and depth images, and the calibration that turns them into metres.
 
 mod align;
+mod arrays;
 mod calibration;
 mod clock;
+mod cut_detector;
 mod foreground;
 mod image;
 mod lens;
 mod png;
 mod subject;
 
+use std::sync::Arc;
+
+#[doc(hidden)]
 pub use align::{Aligner, Rig};
 pub use calibration::{Calibration, Camera, DepthScale, Intrinsics};
 #[doc(hidden)]
 pub use clock::StreamClock;
+pub(crate) use cut_detector::Thumbnail;
 pub(crate) use foreground::median_depth;
 pub use image::{ColorImage, DepthImage, Image, MAX_SIDE, Mask, Rect, Rgb};
-pub use lens::{Distortion, Lens};
+pub use lens::Distortion;
+#[doc(hidden)]
+pub use lens::Lens;
 pub use subject::{Subject, Target};
 
-use std::sync::Arc;
-
-use crate::{Error, Result};
+use crate::error::Hint;
+use crate::{Error, ErrorKind, Result};
 
 /// A colour image and the depth image aligned to it.
 #[derive(Clone, Debug)]
@@ -58,13 +65,14 @@ impl Frame {
     pub fn new(color: ColorImage, depth: DepthImage, calibration: Calibration) -> Result<Self> {
         if color.bounds() != depth.bounds() {
             let problem = format!(
-                "colour is {}x{} but depth is {}x{}; align the depth to the colour image",
+                "colour is {}x{} but depth is {}x{}",
                 color.width(),
                 color.height(),
                 depth.width(),
                 depth.height()
-            );
-            return Err(Error::Frame { problem });
+            )
+            .hint("align the depth to the colour image");
+            return Err(Error::frame(problem));
         }
         Ok(Self {
             color,
@@ -97,7 +105,7 @@ impl Frame {
     /// The part inside `rect`, with the principal point moved to match.
     pub fn crop(&self, rect: Rect) -> Result<Self> {
         let (Some(color), Some(depth)) = (self.color.crop(rect), self.depth.crop(rect)) else {
-            return Err(Error::Frame { problem: "the box is outside it".into() });
+            return Err(Error::frame("the box is outside it"));
         };
         let mut calibration = self.calibration;
         if let Some(intrinsics) = &mut calibration.intrinsics {
@@ -138,26 +146,28 @@ impl Frame {
         Self { color, depth, calibration, name, optical_frame, ..*self }
     }
 
-    /// The full calibration, or an error saying that `work` needs it and which flags give it.
+    /// The full calibration, or an error saying that `work` needs it and what is missing.
     pub fn camera(&self, work: &'static str) -> Result<Camera> {
-        let flags = match (self.calibration.intrinsics, self.calibration.depth_scale) {
+        let missing = match (self.calibration.intrinsics, self.calibration.depth_scale) {
             (Some(intrinsics), Some(depth_scale)) => return Ok(Camera { intrinsics, depth_scale }),
-            (None, Some(_)) => "--intrinsics fx,fy,cx,cy",
-            (Some(_), None) => "--depth-scale UNITS_PER_METRE",
-            (None, None) => "--intrinsics fx,fy,cx,cy and --depth-scale UNITS_PER_METRE",
+            (None, Some(_)) => "`intrinsics = fx,fy,cx,cy`",
+            (Some(_), None) => "`depth_scale = UNITS_PER_METRE`",
+            (None, None) => "`intrinsics = fx,fy,cx,cy` and `depth_scale = UNITS_PER_METRE`",
         };
-        Err(self.uncalibrated(work, flags))
+        Err(self.uncalibrated(work, missing))
     }
 
     /// The depth unit, or an error saying that `work` needs it.
     pub fn depth_scale(&self, work: &'static str) -> Result<DepthScale> {
         let scale = self.calibration.depth_scale;
-        scale.ok_or_else(|| self.uncalibrated(work, "--depth-scale UNITS_PER_METRE"))
+        scale.ok_or_else(|| self.uncalibrated(work, "`depth_scale = UNITS_PER_METRE`"))
     }
 
-    fn uncalibrated(&self, work: &'static str, flags: &'static str) -> Error {
+    fn uncalibrated(&self, work: &'static str, missing: &str) -> Error {
         let frame = self.name.clone().unwrap_or_else(|| "this frame".into());
-        Error::Uncalibrated { frame, work, flags }
+        let hint = format!("pass {missing}, or put an intrinsic.json beside the images");
+        let problem = format!("{frame}: {work} needs the camera's calibration").hint(hint);
+        Error::of(ErrorKind::Uncalibrated, problem)
     }
 }
 

@@ -1,20 +1,20 @@
-//! Making models from data, and measuring them.
+//! Making models from data, and measuring them: the work of a workstation.
 //!
 //! ```
 //! use fathom::dataset::{Dataset, Split};
 //! use fathom::model::Recipe;
-//! use fathom::{Classifier, Model, learn};
+//! use fathom::{Classifier, Model, Task, learn};
 //!
-//! let data = Dataset::open("sim".as_ref())?;
-//! let fitted = learn::fit(&data.split(Split::Train)?, &Recipe::load("object")?, &())?;
+//! let task = Task::default();
+//! let data = Dataset::open("sim".as_ref(), task.threads)?;
+//! let fitted = learn::fit(&data.split(Split::Train)?, &Recipe::load("object")?, task)?;
 //! let classifier = Classifier::new(Model::new(&fitted.model, &Default::default())?)?;
-//! assert!(learn::evaluate(&classifier, &data.split(Split::Test)?, &())?.accuracy > 0.9);
+//! assert!(learn::evaluate(&classifier, &data.split(Split::Test)?, task)?.accuracy > 0.9);
 //! # Ok::<(), fathom::Error>(())
 //! ```
 
-mod augment;
+mod bilinear;
 mod chart;
-mod classifier;
 mod evaluate;
 mod features;
 mod fit;
@@ -24,13 +24,10 @@ mod report;
 mod shorten;
 mod sparse;
 mod study;
-mod taught;
 #[cfg(feature = "train")]
 mod train;
 mod trials;
 
-pub(crate) use classifier::Origin;
-pub use classifier::{Classifier, ClassifierOptions};
 pub use evaluate::{ConfidenceBin, Evaluation, evaluate};
 pub use fit::{Fitted, fit, refit};
 pub use import::import;

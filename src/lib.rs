@@ -18,45 +18,54 @@
 //! # Ok::<(), fathom::Error>(())
 //! ```
 //!
-//! `Objects::Name(Classifier::objects("my-folder")?)` names the objects as well. Work is spread
-//! over the current `rayon` pool.
+//! `Objects::Name(Classifier::objects("my-folder")?)` names the objects as well.
 //!
 //! | to | see |
 //! | --- | --- |
-//! | bring your own camera | [`source::Source`], or hand frames to [`Pipeline::recognise`] |
-//! | teach while running | [`Pipeline::watch`] |
-//! | name one picture | [`Classifier`] |
-//! | make and measure a model | [`learn`] |
+//! | bring your own camera | [`source::Source`], or [`Frame::from_arrays`] and [`Pipeline::recognise`] |
+//! | bring your own masks | [`geometry::ObjectFinder`] |
 //! | show, record or publish results | [`output`] |
+//! | teach while running | [`Pipeline::watch`] and [`teach`] |
+//! | name one picture | [`Classifier`] |
+//! | choose the threads | [`Workers`]; by default, work goes to the current `rayon` pool |
+//! | make and measure a model | `learn`, with the feature `workstation` |
+//!
+//! `docs/library.md` lists the features. Items that this documentation leaves out serve Fathom's
+//! own programs and benchmarks, and may change.
 
-mod bilinear;
-pub mod board;
-mod classify;
+// A build with fewer features leaves some shared code unused. The full build is linted for that.
+#![cfg_attr(not(feature = "command"), allow(dead_code, unused_imports))]
+
 pub mod dataset;
-pub mod diagnose;
-pub mod engine;
 mod error;
+#[doc(hidden)]
 pub mod files;
 pub mod frame;
 pub mod geometry;
+mod heads;
+#[cfg(feature = "workstation")]
 pub mod learn;
-mod loaded;
-mod method;
 pub mod model;
 pub mod output;
 mod prepare;
-mod progress;
+pub mod recognise;
 pub mod runtime;
 mod simd;
 pub mod source;
 #[doc(hidden)]
 pub mod sparse;
+mod task;
+pub mod teach;
 mod wire;
+mod workers;
 
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result, spell_hints_with};
+#[doc(hidden)]
+pub use fathom_engine::is_catching_panics;
+pub use fathom_engine::{Device, Precision, Threads};
 pub use frame::Frame;
-pub use learn::Classifier;
-pub use loaded::{Model, ModelOptions, Prediction};
-pub use method::{Answer, Tensor};
-pub use progress::Progress;
-pub use runtime::{Objects, Pipeline, Recognition};
+pub use ndarray;
+pub use recognise::{Classifier, Model, ModelOptions, Prediction, Recognition};
+pub use runtime::{Objects, Pipeline};
+pub use task::{Progress, Task};
+pub use workers::Workers;

@@ -6,12 +6,11 @@ mod encode;
 mod framing;
 
 pub(crate) use color::is_alive;
+use framing::Framing;
 
-use crate::Result;
-use crate::engine::Spread;
 use crate::frame::{Rect, Subject};
 use crate::model::{InputSpec, Layout};
-use framing::Framing;
+use crate::{Result, Threads};
 
 /// A network's inputs, and the buffers that making them reuses.
 #[derive(Default)]
@@ -27,24 +26,21 @@ pub(crate) struct Prepared {
 impl Prepared {
     /// Fills the inputs from `subject`. Returns `false` where one that the network reads is dead:
     /// colour that is black or blank, or depth with next to nothing measured.
-    pub fn fill(&mut self, spec: &InputSpec, subject: &Subject, spread: Spread) -> Result<bool> {
+    pub fn fill(&mut self, spec: &InputSpec, subject: &Subject, threads: Threads) -> Result<bool> {
         let area = spec.width * spec.height;
         self.planes.resize((3 + spec.depth.mean.len()) * area, 0.0);
         let (color_planes, depth_planes) = self.planes.split_at_mut(3 * area);
         let Some(framing) = Framing::new(spec, subject)? else { return Ok(false) };
         self.placement = [framing.from, framing.to];
-        let mut color = || match spec.layout {
+        let color = || match spec.layout {
             Layout::Depth => Ok(true),
             _ => self.color.fill(spec, subject.frame(), &framing, color_planes),
         };
-        let mut depth = || match spec.layout {
+        let depth = || match spec.layout {
             Layout::Color => Ok(true),
             _ => self.depth.fill(spec, subject.frame(), &framing, depth_planes),
         };
-        let (color, depth) = match spread {
-            Spread::Pool if rayon::current_num_threads() > 1 => rayon::join(depth, color),
-            _ => (color(), depth()),
-        };
+        let (depth, color) = threads.join(depth, color);
         Ok(color? & depth?)
     }
 
@@ -61,7 +57,7 @@ impl Prepared {
 }
 
 fn resize_failed(error: impl std::fmt::Display) -> crate::Error {
-    crate::Error::Frame { problem: format!("it cannot be resized: {error}") }
+    crate::Error::frame(format!("it cannot be resized: {error}"))
 }
 
 #[cfg(test)]

@@ -1,22 +1,23 @@
-//! From frames to results.
+//! From frames to results. To follow one frame through, read `pipeline.rs`.
 
-mod background;
 mod calibration_check;
-mod glance;
+mod finding;
 mod health;
+mod heat;
+mod label_votes;
 mod matching;
-mod opinion;
 mod pipeline;
-mod recognition;
-mod reload;
-mod sitting;
-mod teacher;
+mod results;
 mod tracker;
-mod variety;
+mod usage;
 
-pub(crate) use background::yield_to_frames;
 pub use health::{Health, HealthReport, Latency};
-pub use pipeline::{Objects, Pipeline, Results};
-pub use recognition::{Object, Recognition, Scene};
-pub use sitting::{MAX_VIEWS, Pick, Sitting};
-pub use teacher::{DEFAULT_VIEWS, Teacher};
+pub use heat::Heat;
+pub use pipeline::{Objects, Pipeline};
+pub use results::Results;
+pub use usage::Usage;
+
+#[doc(no_inline)]
+pub use crate::recognise::{Object, Recognition, Scene};
+#[doc(no_inline)]
+pub use crate::teach::{Pick, Sitting, Teacher};

@@ -1,42 +1,50 @@
 //! Where frames come from.
 
+#[cfg(feature = "recordings")]
 mod ahead;
 mod calibration_file;
 pub mod camera;
 mod camera_info;
 mod decode;
+#[cfg(feature = "recordings")]
 mod dropped;
 mod files;
 mod images;
 mod live;
+mod name;
 mod paced;
 mod pairing;
 mod raw;
+#[cfg(feature = "recordings")]
 mod replay;
+#[cfg(feature = "ros")]
 mod ros;
 pub mod sim;
 mod snapshot;
+#[cfg(any(feature = "recordings", feature = "ros"))]
 mod streams;
+mod topic_settings;
 mod tum;
 
-use std::path::Path;
 use std::sync::Arc;
 
+use camera::CameraSettings;
 pub use files::FrameFiles;
-pub use images::Images;
-pub(crate) use live::lock;
 pub use live::{State, Stop, Vitals};
+pub use name::SourceName;
 pub use paced::Paced;
 pub(crate) use pairing::{Folders, find_frames};
+#[doc(hidden)]
 pub use raw::{Geometry, RawFrame};
+#[cfg(feature = "recordings")]
+#[doc(hidden)]
 pub use replay::Replay;
-pub use streams::TopicSettings;
+#[cfg(feature = "recordings")]
 pub(crate) use streams::UNITS_TOPIC;
+pub use topic_settings::TopicSettings;
 
 use crate::frame::{Calibration, Frame};
-use crate::{Error, Result};
-use ahead::Ahead;
-use camera::{CameraSettings, RealSense};
+use crate::{Result, Workers};
 
 /// A stream of frames. Implement it to bring your own camera.
 pub trait Source: Send {
@@ -68,54 +76,12 @@ pub struct SourceOptions {
     pub topics: TopicSettings,
     /// Ends a live source that is waiting for a frame.
     pub stop: Stop,
-}
-
-/// Whether the source of this name runs at its own pace from the moment that it is opened.
-pub fn is_live(name: &str) -> bool {
-    matches!(name.split(':').next(), Some("realsense" | "ros"))
+    /// Their frame workers decode images. Give the same to the pipeline.
+    pub workers: Workers,
 }
 
 /// Opens `realsense[:SERIAL]`, `ros[:NAMESPACE]`, `sim[:SEED]`, a recording, a folder of colour and
 /// depth images, or one colour image.
 pub fn open(name: &str, options: &SourceOptions) -> Result<Box<dyn Source>> {
-    let SourceOptions { calibration, realtime, camera, topics, stop } = options;
-    let (path, (scheme, rest)) = (Path::new(name), name.split_once(':').unwrap_or((name, "")));
-    let source: Box<dyn Source> = match scheme {
-        "realsense" => {
-            return Ok(Box::new(RealSense::open(rest, camera, *calibration, stop.clone())?));
-        }
-        _ if !camera.faults.is_empty() => {
-            return Err(Error::setting(
-                "fault",
-                "faults need a camera; try the source realsense:sim",
-            ));
-        }
-        "ros" => {
-            return Ok(Box::new(ros::Subscriber::open(rest, topics, *calibration, stop.clone())?));
-        }
-        "sim" => {
-            let bad = |_| Error::setting("source", format!("the seed in {name} is not a number"));
-            let seed = if rest.is_empty() { 0 } else { rest.parse().map_err(bad)? };
-            Box::new(Simulated { sim: sim::Sim::new(seed), next: 0 })
-        }
-        _ if Replay::is_recording(path) => {
-            let replay = Replay::with_topics(path, *calibration, topics)?;
-            if *realtime { Box::new(replay) } else { Ahead::over(replay)? }
-        }
-        _ => Box::new(Images::open(path, *calibration)?),
-    };
-    Ok(if *realtime { Box::new(Paced::new(source, stop.clone())?) } else { source })
-}
-
-/// An endless simulated view.
-struct Simulated {
-    sim: sim::Sim,
-    next: u64,
-}
-
-impl Source for Simulated {
-    fn next_frame(&mut self) -> Result<Option<Frame>> {
-        self.next += 1;
-        Ok(Some(self.sim.render(self.next - 1).0))
-    }
+    name.parse::<SourceName>()?.open(options)
 }

@@ -18,8 +18,8 @@ mod spin;
 
 pub use cloud::Cloud;
 pub use coder::{Coder, Codes, Penalty};
+pub(crate) use describer::DESCRIPTOR;
 pub use describer::Describer;
-pub(crate) use describer::SparseMethod;
 pub(crate) use dictionary::batch_size;
 pub use dictionary::learn_dictionary;
 pub use hierarchy::{Hierarchy, Sight};
@@ -27,7 +27,7 @@ pub use histograms::{fpfh, vfh};
 pub use observation::Observation;
 pub use spin::SpinGrid;
 
-pub use crate::classify::svm;
+pub use crate::heads::svm;
 
 #[cfg(test)]
 mod tests;

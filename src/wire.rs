@@ -1,18 +1,31 @@
 //! ROS message types, recording containers and DDS, for reading and writing alike.
 
+#[cfg(feature = "recordings")]
 mod bag;
+#[cfg(feature = "ros")]
 pub(crate) mod dds;
+#[cfg(feature = "recordings")]
 mod definitions;
+mod file_names;
+#[cfg(feature = "recordings")]
 mod mcap;
 pub(crate) mod messages;
+#[cfg(feature = "recordings")]
 mod recording;
+#[cfg(any(feature = "recordings", feature = "ros"))]
 pub(crate) mod ros1;
+#[cfg(feature = "recordings")]
 mod sqlite;
 
 use std::sync::Arc;
 
+pub(crate) use file_names::{holds_recording, is_recording};
+#[cfg(feature = "recordings")]
+pub(crate) use recording::{Recording, open};
+
+#[cfg(feature = "recordings")]
 pub(crate) use self::mcap::{McapWriter, Times};
-pub(crate) use recording::{Recording, is_recording, open};
+use crate::error::{Problem, problem};
 
 /// The largest message, and the largest chunk of them.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
@@ -20,9 +33,6 @@ const TOO_LARGE: &str = "a record is over the limit of 256 MiB";
 /// The most topics in a recording.
 const MAX_TOPICS: usize = 65_536;
 const MAX_NAME_BYTES: usize = 512;
-
-/// Why bytes cannot be read, in words for the user.
-pub(crate) type Problem = String;
 
 /// A named stream of messages of one type.
 #[derive(Debug)]
@@ -49,6 +59,7 @@ pub(crate) struct Packet {
     pub bytes: Vec<u8>,
 }
 
+#[cfg(any(feature = "recordings", feature = "ros"))]
 impl Packet {
     /// The stamp of a message that starts with a header.
     pub fn stamp_ns(&self) -> Result<u64, Problem> {
@@ -76,8 +87,4 @@ pub(crate) trait Container: Send {
 /// A name, cut to a length at which all that a recording may hold stay small.
 fn name(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_NAME_BYTES)]).into()
-}
-
-pub(crate) fn problem(error: impl std::fmt::Display) -> Problem {
-    error.to_string()
 }

@@ -47,7 +47,8 @@ fn finds_each_object_and_no_furniture() {
     let mut wrong = Vec::new();
     for seed in 1000..1020 {
         let elevation_rad = 0.35 + (FRAC_PI_2 - 0.35) * (seed - 1000) as f32 / 19.0;
-        let view = View { distance_m: 1.2, elevation_rad, ..View::default() };
+        let mut view = View::default();
+        (view.distance_m, view.elevation_rad) = (1.2, elevation_rad);
         let cases = [
             ("table", Sim::new(seed)),
             ("floor", Sim::new(seed).on_floor()),
@@ -102,7 +103,7 @@ fn places_objects_at_one_metre_within_15_mm() {
 
             assert!((found.size_m[2] - truth.size_m[2]).abs() < 0.01, "{kind:?} {seed}: height");
             assert!(up_of(found.orientation).angle_between(up_of(truth.orientation)) < 0.01);
-            assert!((found.plane.height_m(position) - found.size_m[2] / 2.0).abs() < 1e-4);
+            assert!((found.plane.unwrap().height_m(position) - found.size_m[2] / 2.0).abs() < 1e-4);
             let own: std::collections::HashSet<_> = pixels(found.rect, &found.mask).collect();
             let shared = pixels(truth.rect, &truth.mask).filter(|at| own.contains(at)).count();
             let either = own.len() + pixels(truth.rect, &truth.mask).count() - shared;
@@ -163,10 +164,10 @@ fn settings_choose_the_range_the_size_and_up() {
     let (frame, truth) = sim.render(0);
     let default = FinderSettings::default();
     for (settings, expected) in [
-        (FinderSettings { range_m: (0.1, 1.0), ..default }, &truth[..1]),
-        (FinderSettings { range_m: (1.0, 2.0), ..default }, &truth[1..]),
-        (FinderSettings { max_size_m: 0.16, ..default }, &truth[..1]),
-        (FinderSettings { up: Some(Vec3::X), ..default }, &[]),
+        (default.with_range((0.1, 1.0)), &truth[..1]),
+        (default.with_range((1.0, 2.0)), &truth[1..]),
+        (default.with_max_size(0.16), &truth[..1]),
+        (default.with_up(Some(Vec3::X)), &[]),
     ] {
         assert!(
             agree(&find_with(settings, frame.depth(), &sim.camera()), expected, 0.7),
@@ -174,9 +175,11 @@ fn settings_choose_the_range_the_size_and_up() {
         );
     }
     for roll_rad in [FRAC_PI_2, 2.0 * FRAC_PI_2] {
-        let sim = sim.clone().with_view(View { roll_rad, ..View::default() });
+        let mut view = View::default();
+        view.roll_rad = roll_rad;
+        let sim = sim.clone().with_view(view);
         let (frame, truth) = sim.render(0);
-        let settings = FinderSettings { up: Some(9.8 * up_of(truth[0].orientation)), ..default };
+        let settings = default.with_up(Some(9.8 * up_of(truth[0].orientation)));
         assert!(
             agree(&find_with(settings, frame.depth(), &sim.camera()), &truth, 0.7),
             "{roll_rad}"
@@ -212,7 +215,8 @@ fn finds_objects_on_two_shelves_at_once() {
     assert_eq!(found.iter().map(|f| f.rect).collect::<Vec<_>>(), blocks);
     for (found, shelf_m) in found.iter().zip([1.0, 1.4]) {
         assert!(
-            (found.plane.offset_m - shelf_m).abs() < 1e-3 && (found.size_m[2] - 0.1).abs() < 1e-3
+            (found.plane.unwrap().offset_m - shelf_m).abs() < 1e-3
+                && (found.size_m[2] - 0.1).abs() < 1e-3
         );
     }
 }
@@ -224,11 +228,7 @@ fn keeps_the_nearest_of_too_many() {
         1000 - u16::from(is_block) * (40 + 4 * (y / 60) as u16)
     });
     let up = Some(Vec3::NEG_Z);
-    let found = find_with(
-        FinderSettings { up, ..FinderSettings::default() },
-        &depth,
-        &camera(570.0, 1000.0),
-    );
+    let found = find_with(FinderSettings::default().with_up(up), &depth, &camera(570.0, 1000.0));
     assert_eq!(found.len(), MAX_OBJECTS);
     assert!(found.iter().all(|f| f.rect.y0 > 60), "the farthest row is dropped");
 }
@@ -282,8 +282,7 @@ proptest! {
 fn the_simulator_repeats_itself_and_agrees_with_its_truth() {
     let sim = Sim::with_objects(4, [Object::new(Kind::Ball, 4)]);
     let (frame, truth) = sim.render(45);
-    let one_thread = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
-    assert_eq!(one_thread.install(|| sim.render(45)), (frame.clone(), truth.clone()));
+    assert_eq!(sim.render_on(fathom::Threads::ONE, 45), (frame.clone(), truth.clone()));
     assert_ne!(sim.render(46).0.depth(), frame.depth());
     assert_eq!(frame.stamp_ns, 1_500_000_000);
 

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-use super::names::label_of;
-use super::taught::lesson_target;
+use super::names::{label_of, lesson_target};
 use super::{Pixels, Sample, Split, warn_left_out};
+use crate::error::Hint;
 use crate::files::{folder_of, is_hidden, read_text};
 use crate::source::{Folders, FrameFiles, find_frames};
 use crate::{Error, Result};
 
-pub(super) fn read(root: &Path) -> Result<Vec<Sample>> {
+pub(crate) fn read(root: &Path) -> Result<Vec<Sample>> {
     samples(root, &find_frames(root, usize::MAX)?)
 }
 
@@ -63,7 +63,8 @@ fn sample(root: &Path, files: &FrameFiles, split: Option<Split>) -> Result<Sampl
         let folders = folders_between(root, files);
         let [label, within @ ..] = &folders[usize::from(split.is_some())..] else {
             let image = files.color.display();
-            let problem = format!("{image} has no label; move it into a folder named for one");
+            let problem =
+                format!("{image} has no label").hint("move it into a folder named for one");
             return Err(Error::dataset(root, problem));
         };
         (label_of(label), within.first().map(|instance| format!("{label}/{instance}")))

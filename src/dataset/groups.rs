@@ -7,6 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
 use super::Dataset;
+use crate::error::Hint;
 use crate::{Error, Result};
 
 impl Dataset {
@@ -57,7 +58,7 @@ impl Dataset {
             }
         }
         if chosen.is_empty() {
-            let problem = "too few samples to hold any out; a class needs two or more";
+            let problem = "too few samples to hold any out".hint("a class needs two or more");
             return Err(Error::dataset(&self.path, problem));
         }
         let part = |out: bool| {

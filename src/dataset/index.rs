@@ -6,6 +6,7 @@ use csv::{Reader, ReaderBuilder, StringRecord, Trim};
 use unicode_normalization::UnicodeNormalization;
 
 use super::{Pixels, Sample, Split};
+use crate::error::{Hint, Problem};
 use crate::files::{folder_of, read_long_text};
 use crate::source::{Folders, FrameFiles};
 use crate::{Error, Result};
@@ -23,7 +24,7 @@ const END: &str = "\n\"\"\n\"\"";
 const UNCLOSED: &str = "\"\n\"";
 
 /// The index at or in `path`, if there is one.
-pub(super) fn find(path: &Path) -> Result<Option<PathBuf>> {
+pub(crate) fn find(path: &Path) -> Result<Option<PathBuf>> {
     if path.is_file() {
         return Ok(Some(path.into()));
     }
@@ -32,7 +33,7 @@ pub(super) fn find(path: &Path) -> Result<Option<PathBuf>> {
     Ok(entries.filter(is_index).map(|entry| entry.path()).max())
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<Sample>> {
+pub(crate) fn read(path: &Path) -> Result<Vec<Sample>> {
     let text = read_long_text(path, MAX_INDEX_BYTES)? + END;
     let found = DELIMITERS.into_iter().find_map(|delimiter| after_header(&text, delimiter as u8));
     let problem = "no header row with the columns color, depth and label";
@@ -41,13 +42,13 @@ pub(super) fn read(path: &Path) -> Result<Vec<Sample>> {
     let columns = columns(&header).map_err(|problem| Error::dataset(path, problem))?;
     let (mut samples, mut folders) = (Vec::new(), Folders::default());
     for record in reader.records() {
-        let record = record.map_err(|error| Error::dataset(path, error))?;
+        let record = record.map_err(|error| Error::dataset(path, crate::error::problem(error)))?;
         check_quotes(path, &record)?;
         let line = record.position().map_or(0, csv::Position::line);
         let fail = |problem| Error::dataset(path, format!("line {line}: {problem}"));
         if record.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
             return Err(fail(
-                "more cells than columns; put quotes around a cell with a comma".into(),
+                "more cells than columns".hint("put quotes around a cell with a comma"),
             ));
         }
         if record.iter().any(|cell| !cell.is_empty()) && record != header {
@@ -69,7 +70,10 @@ fn check_quotes(path: &Path, row: &StringRecord) -> Result<()> {
         return Ok(());
     }
     let line = row.position().map_or(0, csv::Position::line);
-    Err(Error::dataset(path, format!("line {line}: a quote is not closed; close it, or remove it")))
+    Err(Error::dataset(
+        path,
+        format!("line {line}: a quote is not closed").hint("close it, or remove it"),
+    ))
 }
 
 /// A reader that has just passed the header, if `delimiter` finds one.
@@ -92,12 +96,12 @@ fn column_name(cell: &str) -> String {
 }
 
 /// Where each of [`COLUMNS`] is.
-fn columns(header: &StringRecord) -> Result<[Option<usize>; 6], String> {
+fn columns(header: &StringRecord) -> Result<[Option<usize>; 6], Problem> {
     let mut columns = [None; 6];
     for (place, cell) in header.iter().enumerate() {
         match COLUMNS.iter().position(|name| *name == column_name(cell)) {
             Some(known) if columns[known].is_some() => {
-                return Err(format!("two columns are `{cell}`"));
+                return Err(format!("two columns are `{cell}`").into());
             }
             Some(known) => columns[known] = Some(place),
             None if cell.is_empty() => {}
@@ -107,13 +111,14 @@ fn columns(header: &StringRecord) -> Result<[Option<usize>; 6], String> {
     Ok(columns)
 }
 
-fn sample(root: &Path, cells: [Option<&str>; 6], folders: &mut Folders) -> Result<Sample, String> {
+fn sample(root: &Path, cells: [Option<&str>; 6], folders: &mut Folders) -> Result<Sample, Problem> {
     let filled = |column: usize| cells[column].filter(|cell| !cell.is_empty());
     let required = |column| filled(column).ok_or_else(|| format!("`{}` is empty", COLUMNS[column]));
     let mut file = |cell: &str| {
         let path = PathBuf::from(cell.replace('\\', "/"));
-        let missing =
-            || format!("{} is missing; add it, or remove the row", root.join(&path).display());
+        let missing = || {
+            format!("{} is missing", root.join(&path).display()).hint("add it, or remove the row")
+        };
         folders.locate(root, &path).ok_or_else(missing)
     };
     let color = file(required(0)?)?;

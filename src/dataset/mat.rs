@@ -5,6 +5,7 @@ use std::path::Path;
 
 use flate2::read::ZlibDecoder;
 
+use crate::error::Hint;
 use crate::{Error, Result, files};
 
 /// The largest file, and the most that its parts unpack to.
@@ -80,7 +81,7 @@ impl<'a> MatFile<'a> {
         let bytes = files::read(path, MAX_BYTES)?;
         let split = bytes.split_at_checked(HEADER_BYTES);
         let Some((_, body)) = split.filter(|(header, _)| header.ends_with(b"\0\x01IM")) else {
-            return Err(Error::input(path, "not a classic MATLAB file; save it with -v7"));
+            return Err(Error::input(path, "not a classic MATLAB file".hint("save it with -v7")));
         };
         let (mut variables, mut room) = (Vec::new(), MAX_BYTES);
         for (kind, stored) in elements(body) {

@@ -1,8 +1,9 @@
-//! Labels as the names of folders, whatever characters they hold.
+//! The names of folders: labels, whatever characters they hold, and lessons.
 
 use percent_encoding::percent_decode_str;
 use unicode_normalization::UnicodeNormalization;
 
+use crate::frame::Target;
 use crate::{Error, Result};
 
 const MAX_LABEL_CHARACTERS: usize = 100;
@@ -38,7 +39,7 @@ fn is_invisible(character: char) -> bool {
 }
 
 /// The label, with `%XX` for each character that Linux, FAT or a data set would act on.
-pub(super) fn folder_name(label: &str) -> String {
+pub(crate) fn folder_name(label: &str) -> String {
     let reserved = RESERVED.iter().any(|name| name.eq_ignore_ascii_case(label));
     let spell = |(at, character): (usize, char)| {
         let at_an_end = at == 0 || at + 1 == label.len();
@@ -55,9 +56,19 @@ pub(super) fn folder_name(label: &str) -> String {
 }
 
 /// The label of a folder. A name that [`folder_name`] would not write stands as it is.
-pub(super) fn label_of(name: &str) -> String {
+pub(crate) fn label_of(name: &str) -> String {
     let decoded = percent_decode_str(name).decode_utf8().ok();
     decoded.filter(|label| folder_name(label) == name).as_deref().unwrap_or(name).nfc().collect()
+}
+
+/// What the lesson in the folder of this name shows, if it is a lesson's name.
+pub(crate) fn lesson_target(name: &str) -> Option<Target> {
+    match name.split('-').collect::<Vec<_>>()[..] {
+        [_, time, id] if (time.len(), id.len()) != (13, 8) => None,
+        ["object", _, _] => Some(Target::Object),
+        ["place", _, _] => Some(Target::Scene),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

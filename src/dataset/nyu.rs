@@ -1,16 +1,14 @@
 //! NYU Depth V2's labelled frames, as one MATLAB 7.3 (HDF5) file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hdf5_pure::{File, Object};
-use rayon::prelude::*;
 
 use super::mat::MatFile;
-use super::{Dataset, Pixels, Sample, Split, View};
+use super::{Dataset, NYU_FILE, Pixels, Sample, Split, View};
 use crate::frame::{Calibration, ColorImage, DepthImage, DepthScale, Frame, Intrinsics, MAX_SIDE};
-use crate::{Error, Result};
+use crate::{Error, Result, Threads};
 
-const FILE: &str = "nyu_depth_v2_labeled.mat";
 /// Of its 27 kinds of room, the benchmark keeps these and calls the rest `other`.
 const COMMON: [&str; 9] = [
     "bathroom",
@@ -31,24 +29,15 @@ const MAX_PIXELS: u64 = 1 << 30;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// The labelled file at or in `path`, if there is one.
-pub(super) fn find(path: &Path) -> Option<PathBuf> {
-    let is_mat = |path: &PathBuf| {
-        path.extension().is_some_and(|e| e.eq_ignore_ascii_case("mat")) && path.is_file()
-    };
-    let unindexed = !path.join("index.csv").exists();
-    [path.into(), path.join(FILE)].into_iter().find(is_mat).filter(|_| unindexed)
-}
-
 /// The benchmark's class for a kind of room.
 pub(super) fn nyu_class(room: &str) -> &str {
     if COMMON.contains(&room) { room } else { "other" }
 }
 
 /// Reads every frame into memory, and the `splits.mat` beside them if there is one.
-pub(super) fn read(path: &Path) -> Result<Dataset> {
-    let samples = samples(path).map_err(|problem| {
-        Error::dataset(path, format!("not a whole copy of NYU's {FILE} ({problem})"))
+pub(super) fn read(path: &Path, threads: Threads) -> Result<Dataset> {
+    let samples = samples(path, threads).map_err(|problem| {
+        Error::dataset(path, format!("not a whole copy of NYU's {NYU_FILE} ({problem})"))
     })?;
     let (mut dataset, splits) = (Dataset::new(path, samples), path.with_file_name("splits.mat"));
     if splits.exists() {
@@ -57,7 +46,7 @@ pub(super) fn read(path: &Path) -> Result<Dataset> {
     Ok(dataset)
 }
 
-fn samples(path: &Path) -> Outcome<Vec<Sample>> {
+fn samples(path: &Path, threads: Threads) -> Outcome<Vec<Sample>> {
     let file = File::open_streaming(path)?;
     let (images, depths) = (file.dataset("images")?, file.dataset("depths")?);
     let (rooms, kinds) = (texts(&file, "scenes")?, texts(&file, "sceneTypes")?);
@@ -77,8 +66,8 @@ fn samples(path: &Path) -> Outcome<Vec<Sample>> {
     for start in (0..count).step_by(block) {
         let colors = images.read_u8_rows(start, block as u64)?;
         let metres = depths.read_f32_rows(start, block as u64)?;
-        let pairs = colors.par_chunks_exact(3 * area).zip(metres.par_chunks_exact(area));
-        views.extend(pairs.map(|(c, d)| frame(c, d, size)).collect::<Result<Vec<_>>>()?);
+        let pairs = colors.chunks_exact(3 * area).zip(metres.chunks_exact(area));
+        views.extend(threads.try_map(pairs, |(color, depth)| frame(color, depth, size))?);
     }
     let sample = |(index, ((mut frame, room), kind)): (usize, ((Frame, String), String))| {
         frame.name = Some(format!("frame {}", index + 1));

@@ -11,6 +11,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use super::mat::MatFile;
 use super::nyu::nyu_class;
 use super::{Dataset, Pixels, Sample, Split};
+use crate::error::Hint;
 use crate::frame::Target;
 use crate::{Error, Result, files};
 
@@ -78,6 +79,7 @@ impl FromStr for Protocol {
 
 /// Samples to learn from, and samples to measure on.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Trial {
     /// To learn from.
     pub train: Dataset,
@@ -174,7 +176,7 @@ fn splits_file(dataset: &Dataset, options: &TrialOptions, names: &[&str]) -> Res
     let mut places = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
     options.splits.clone().or_else(|| places.find(|path| path.is_file())).ok_or_else(|| {
         let problem =
-            format!("its {} is missing; put it there, or name it with --splits", names[0]);
+            format!("its {} is missing", names[0]).hint("put it there, or name it with `splits`");
         Error::dataset(&dataset.path, problem)
     })
 }
@@ -192,6 +194,11 @@ fn instances(dataset: &Dataset) -> Result<BTreeMap<&str, Vec<&str>>> {
 }
 
 impl Trial {
+    /// Learning from `train`, and measuring on `test`.
+    pub fn new(train: Dataset, test: Dataset) -> Self {
+        Self { train, test }
+    }
+
     /// Tests on the samples that `is_test` accepts, and trains on the rest.
     fn of(dataset: &Dataset, is_test: impl Fn(&str, &str) -> bool) -> Result<Self> {
         let part = |test| {
@@ -199,8 +206,8 @@ impl Trial {
         };
         let (train, test) = (part(false), part(true));
         if train.samples.is_empty() || test.samples.is_empty() {
-            let problem = "a trial has nothing to train or to test on; each class needs two \
-                           instances or more, named as in the list of trials";
+            let problem = "a trial has nothing to train or to test on"
+                .hint("each class needs two instances or more, named as in the list of trials");
             return Err(Error::dataset(&dataset.path, problem));
         }
         Ok(Self { train, test })

@@ -11,6 +11,7 @@ use walkdir::WalkDir;
 
 use super::pending::remove_abandoned;
 use super::{PendingFile, folder_of};
+use crate::error::{Hint, Problem};
 use crate::{Error, Result};
 
 /// How much of a file's start is read to tell its kind.
@@ -21,24 +22,6 @@ const MAX_LINKS: usize = 40;
 const FORMATS: &str = "avif bag bmp csv db3 gif h5 heic htm html jpeg jpg json mat mcap md mp4 npy \
                        npz onnx parquet pdf pgm pkl png pnm ppm pt pth safetensors svg tflite tif \
                        tiff toml tsv webp xlsx xml yaml yml";
-
-/// Why a file may not be written.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Conflict {
-    /// It is this input.
-    #[error("it is the input {}; name another file", .0.display())]
-    Input(PathBuf),
-    /// It is a file in this folder of inputs.
-    #[error("it is a file inside {}, which is being read; name a file outside it", .0.display())]
-    InsideInput(PathBuf),
-    /// It is this other output.
-    #[error("it is also written as {}; give each output its own file", .0.display())]
-    Output(PathBuf),
-    /// It is not an output of this kind.
-    #[error("it exists already, and is not {0}; name a new file, or remove this one")]
-    OtherKind(&'static str),
-}
 
 /// A kind of output, and how to recognise an earlier one. Each is defined beside its writer.
 #[derive(Clone, Copy, Debug)]
@@ -57,17 +40,18 @@ impl OutputKind {
         Self { name: "empty", extensions: &["mcap"], recognise: |_, _| false };
 
     /// Refuses a `path` that holds anything but an output of this kind, or an empty file.
-    pub(crate) fn check_replaces(&self, path: &Path) -> Result<()> {
+    pub fn check_replaces(&self, path: &Path) -> Result<()> {
         let Ok(found) = path.metadata() else { return Ok(()) };
         if !found.is_file() {
-            return Err(Error::input(path, "not a regular file; name a file to write"));
+            return Err(Error::input(path, "not a regular file".hint("name a file to write")));
         }
         let mut start = Vec::new();
         let read = File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut start));
         if read.map_err(Error::io("check", path))? == 0 || (self.recognise)(path, &start) {
             return Ok(());
         }
-        Err(Error::Output { path: path.into(), conflict: Conflict::OtherKind(self.name) })
+        let problem = format!("it exists already, and is not {}", self.name);
+        Err(Error::output(path, problem.hint("name a new file, or remove this one")))
     }
 
     fn check_extension(&self, path: &Path) -> Result<()> {
@@ -88,7 +72,7 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
-    /// The output at `path`. [`Outputs::claim`] also keeps one clear of a command's other files.
+    /// The output at `path`. [`OutputFiles::claim`] also keeps one clear of a command's other files.
     pub fn new(path: &Path, kind: OutputKind) -> Self {
         Self { path: path.into(), kind }
     }
@@ -117,22 +101,22 @@ impl OutputFile {
 /// What one command reads and writes. Name its inputs, and then claim each output, before any work.
 ///
 /// ```
-/// use fathom::files::{OutputKind, Outputs};
+/// use fathom::files::{OutputKind, OutputFiles};
 ///
 /// let folder = tempfile::tempdir().unwrap();
 /// let [old, new] = ["old.onnx", "new.onnx"].map(|name| folder.path().join(name));
-/// let mut outputs = Outputs::default();
+/// let mut outputs = OutputFiles::default();
 /// outputs.protect([&old]);
 /// assert!(outputs.claim(&old, OutputKind::MODEL).is_err());
 /// assert!(outputs.claim(&new, OutputKind::MODEL).is_ok());
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Outputs {
+pub struct OutputFiles {
     inputs: Vec<PathBuf>,
     claimed: Vec<PathBuf>,
 }
 
-impl Outputs {
+impl OutputFiles {
     /// Names inputs. A folder stands for every file that can be reached inside it.
     pub fn protect(&mut self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
         self.inputs.extend(inputs.into_iter().map(|input| input.as_ref().into()));
@@ -149,7 +133,7 @@ impl Outputs {
     /// As [`Self::claim`], without trying the disk.
     pub fn claim_untried(&mut self, path: &Path, kind: OutputKind) -> Result<OutputFile> {
         if let Some(conflict) = self.conflict(path) {
-            return Err(Error::Output { path: path.into(), conflict });
+            return Err(Error::output(path, conflict));
         }
         kind.check_replaces(path)?;
         kind.check_extension(path)?;
@@ -158,23 +142,30 @@ impl Outputs {
         Ok(OutputFile::new(path, kind))
     }
 
-    fn conflict(&self, path: &Path) -> Option<Conflict> {
+    fn conflict(&self, path: &Path) -> Option<Problem> {
         let own = Identity::of(path)?;
         let is_same = |other: &Path| Identity::of(other).as_ref() == Some(&own);
         // A shell may have sent either stream to the file.
         let streams = ["/dev/stdout", "/dev/stderr"].map(PathBuf::from);
         if let Some(output) = self.claimed.iter().chain(&streams).find(|other| is_same(other)) {
-            return Some(Conflict::Output(output.clone()));
+            return Some(
+                format!("it is also written as {}", output.display())
+                    .hint("give each output its own file"),
+            );
         }
         if let Some(input) = self.inputs.iter().find(|input| is_same(input)) {
-            return Some(Conflict::Input(input.clone()));
+            return Some(format!("it is the input {}", input.display()).hint("name another file"));
         }
         let holds = |folder: &&PathBuf| {
             let mut inside = WalkDir::new(folder).follow_links(true).into_iter().flatten();
             inside.any(|entry| is_same(entry.path()))
         };
         let mut folders = self.inputs.iter().filter(|input| own.name.is_none() && input.is_dir());
-        folders.find(holds).cloned().map(Conflict::InsideInput)
+        let folder = folders.find(holds)?.display();
+        Some(
+            format!("it is a file inside {folder}, which is being read")
+                .hint("name a file outside it"),
+        )
     }
 }
 

@@ -10,6 +10,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::TempPath;
 
 use super::folder_of;
+use crate::error::Hint;
 use crate::{Error, Result};
 
 /// Starts the name of a file that is not complete.
@@ -31,7 +32,7 @@ impl PendingFile {
     /// Starts a file in the folder of `path`.
     pub fn create(path: &Path) -> Result<Self> {
         if path.exists() && !path.is_file() {
-            return Err(Error::input(path, "not a regular file; name a file to write"));
+            return Err(Error::input(path, "not a regular file".hint("name a file to write")));
         }
         let folder = folder_of(path);
         let started = unnamed(folder).map_or_else(|| hidden(folder), |file| Ok((file, None)));
@@ -41,9 +42,9 @@ impl PendingFile {
         Ok(Self { file, hidden, path: path.into() })
     }
 
-    /// Writes a part of the file, for one that is too large to hold.
-    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(Error::io("write", &self.path))
+    /// For a file that is too large to hold, and is written in parts.
+    pub(crate) fn writer(&mut self) -> impl Write {
+        &mut self.file
     }
 
     /// Writes `bytes`, waits for the disk, and replaces whatever had the name.

@@ -78,9 +78,7 @@ impl Aligner {
             Some(seen.iter().min()?.saturating_sub(step)..side.min(seen.iter().max()? + step + 1))
         };
         let (Some(columns), Some(rows)) = (span(xs, depth.width), span(ys, depth.height)) else {
-            return Err(Error::Frame {
-                problem: "by their calibration, its cameras share no view".into(),
-            });
+            return Err(Error::frame("by their calibration, its cameras share no view"));
         };
         let corners = (rows.start..=rows.end)
             .flat_map(|y| (columns.start..=columns.end).map(move |x| (x, y)));
@@ -101,7 +99,7 @@ impl Aligner {
                 "its depth is {depth:?}, but is calibrated for {}x{}",
                 lens.width, lens.height
             );
-            return Err(Error::Frame { problem });
+            return Err(Error::frame(problem));
         }
         // Each value is one less than its depth, so that "nothing yet" is the greatest.
         let mut out = vec![u16::MAX; color.width * color.height];

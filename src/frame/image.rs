@@ -2,7 +2,6 @@
 
 use std::ops::{Index, IndexMut, Range};
 
-use ndarray::ArrayView2;
 use serde::Serialize;
 
 use crate::{Error, Result};
@@ -41,17 +40,25 @@ pub struct Image<P> {
     pixels: Vec<P>,
 }
 
+pub(super) fn check_size(width: usize, height: usize) -> Result<()> {
+    if [width, height].iter().all(|side| (1..=MAX_SIDE).contains(side)) {
+        return Ok(());
+    }
+    Err(Error::frame(format!(
+        "an image of {width}x{height} is outside 1 to {MAX_SIDE} pixels a side"
+    )))
+}
+
 impl<P: Copy> Image<P> {
     /// Takes `width * height` pixels, row by row.
     pub fn new(width: usize, height: usize, pixels: Vec<P>) -> Result<Self> {
-        let problem = if ![width, height].iter().all(|side| (1..=MAX_SIDE).contains(side)) {
-            format!("an image of {width}x{height} is outside 1 to {MAX_SIDE} pixels a side")
-        } else if pixels.len() != width * height {
-            format!("{} pixels do not fill an image of {width}x{height}", pixels.len())
-        } else {
-            return Ok(Self { width, height, pixels });
-        };
-        Err(Error::Frame { problem })
+        check_size(width, height)?;
+        if pixels.len() != width * height {
+            let problem =
+                format!("{} pixels do not fill an image of {width}x{height}", pixels.len());
+            return Err(Error::frame(problem));
+        }
+        Ok(Self { width, height, pixels })
     }
 
     /// An image of `pixel(x, y)`. Each side is brought within 1 to [`MAX_SIDE`].
@@ -98,12 +105,6 @@ impl<P: Copy> Image<P> {
     #[inline]
     pub(crate) fn row(&self, y: usize) -> &[P] {
         &self.pixels[y * self.width..][..self.width]
-    }
-
-    /// The image as an array indexed by `[row, column]`.
-    pub fn view(&self) -> ArrayView2<'_, P> {
-        ArrayView2::from_shape((self.height, self.width), &self.pixels)
-            .expect("the constructors check the pixel count")
     }
 
     /// The part inside `rect`, or `None` where they share no pixel.

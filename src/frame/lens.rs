@@ -4,6 +4,7 @@ use glam::Vec2;
 use serde::{Deserialize, Serialize};
 
 use super::{Intrinsics, MAX_SIDE, Rect};
+use crate::error::Hint;
 use crate::{Error, Result};
 
 /// How a lens bends the ideal image point `(x / z, y / z)`.
@@ -53,11 +54,10 @@ impl Distortion {
             }
             "ftheta" if is_known && k1 != 0.0 => Self::FTheta(k1),
             _ => {
-                let problem = format!(
-                    "the distortion model {name:?} is not supported with {coefficients:?}; use \
-                     rectified images, or pass --intrinsics"
-                );
-                return Err(Error::Frame { problem });
+                let problem =
+                    format!("the distortion model {name:?} is not supported with {coefficients:?}")
+                        .hint("use rectified images, or pass `intrinsics`");
+                return Err(Error::frame(problem));
             }
         })
     }
@@ -189,6 +189,6 @@ impl Lens {
         if sized && Intrinsics::new(fx, fy, cx, cy).is_ok() {
             return Ok(());
         }
-        Err(Error::Frame { problem: format!("no camera has the calibration {self:?}") })
+        Err(Error::frame(format!("no camera has the calibration {self:?}")))
     }
 }

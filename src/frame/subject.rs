@@ -44,7 +44,7 @@ impl<'a> Subject<'a> {
         } else {
             return Ok(Self { frame, rect, mask });
         };
-        Err(Error::Frame { problem })
+        Err(Error::frame(problem))
     }
 
     /// The frame that holds it.

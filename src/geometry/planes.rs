@@ -8,6 +8,7 @@ use glam::{DMat3, DVec3, Mat3, Vec3, Vec3Swizzles};
 use super::Plane;
 use super::grid::Grid;
 use super::outline::Outline;
+use super::upright_box::level_axes;
 
 /// Cells on a tile's side.
 pub(super) const TILE: usize = 5;
@@ -92,8 +93,7 @@ impl Region {
     fn new(moments: Moments, tiles: Vec<u32>, all: &[Option<Moments>]) -> Option<Self> {
         let fit = moments.solve();
         let normal = -fit.as_vec3().try_normalize()?;
-        let right = Vec3::X.reject_from_normalized(normal).try_normalize().unwrap_or(Vec3::Z);
-        let axes = Mat3::from_cols(right, normal.cross(right), normal);
+        let axes = level_axes(normal);
         let centres = tiles.iter().filter_map(|&t| all[t as usize].as_ref()).map(Moments::centre_m);
         let (mut outline, mut prominence) = (Outline::EMPTY, 0.0);
         for centre in centres {

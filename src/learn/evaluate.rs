@@ -1,12 +1,9 @@
 //! Measuring a classifier on labelled samples.
 
-use rayon::prelude::*;
 use serde::Serialize;
 
-use super::Classifier;
 use crate::dataset::Dataset;
-use crate::engine::Spread;
-use crate::{Error, Prediction, Progress, Result};
+use crate::{Classifier, Error, Prediction, Result, Task, Threads};
 
 const CONFIDENCE_BINS: usize = 10;
 
@@ -50,11 +47,7 @@ pub struct Evaluation {
 }
 
 /// Classifies every sample of `dataset`, just as a pipeline would.
-pub fn evaluate(
-    classifier: &Classifier,
-    dataset: &Dataset,
-    progress: &dyn Progress,
-) -> Result<Evaluation> {
+pub fn evaluate(classifier: &Classifier, dataset: &Dataset, task: Task) -> Result<Evaluation> {
     let known = classifier.labels();
     let new: Vec<_> = dataset.labels().into_iter().filter(|label| !known.contains(label)).collect();
     if dataset.samples.iter().all(|sample| new.binary_search(&sample.label).is_ok()) {
@@ -67,12 +60,12 @@ pub fn evaluate(
             new.join(", ")
         );
     }
-    progress.begin("evaluating", dataset.samples.len());
+    task.begin("evaluating", dataset.samples.len());
     let predict = |sample| {
-        progress.step();
-        classifier.classify(&dataset.load(sample)?.subject()?, Spread::Serial)
+        task.step();
+        classifier.classify(&dataset.load(sample)?.subject()?, Threads::ONE)
     };
-    let predictions = dataset.samples.par_iter().map(predict).collect::<Result<_>>()?;
+    let predictions = task.threads.try_map(&dataset.samples, predict)?;
     let truths = dataset.samples.iter().map(|sample| sample.label.as_str());
     Ok(Evaluation::new([known, &new].concat(), truths, predictions))
 }

@@ -5,16 +5,13 @@ use std::collections::HashSet;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
-use rayon::prelude::*;
 
-use super::augment::augment;
-use crate::bilinear::Network;
-use crate::classify::{FeatureStore, Row};
-use crate::dataset::{Dataset, Sample};
-use crate::engine::Spread;
+use crate::dataset::{Dataset, Sample, augment};
 use crate::frame::Subject;
+use crate::heads::{FeatureStore, Row};
 use crate::model::{AugmentSpec, InputSpec, check_labels};
-use crate::{Error, Progress, Result};
+use crate::recognise::Network;
+use crate::{Error, Result, Task, Threads};
 
 /// Large data sets get fewer views a sample, down to two, to stay near this many rows.
 const ROW_BUDGET: usize = 16_000;
@@ -55,7 +52,7 @@ impl<'a> Examples<'a> {
         &self,
         count: usize,
         (spec, input): (&AugmentSpec, &InputSpec),
-        (stage, progress): (&str, &dyn Progress),
+        (stage, task): (&str, Task),
         describe: impl Fn(&Subject) -> Result<Option<T>> + Sync,
         mut sink: impl FnMut(Row, T) -> Result<()>,
     ) -> Result<()> {
@@ -72,15 +69,13 @@ impl<'a> Examples<'a> {
                 let row = Row { original: false, ..*row };
                 described.extend(describe(&changed.subject()?)?.map(|value| (row, value)));
             }
-            progress.step();
+            task.step();
             Ok(described)
         };
         let samples: Vec<_> = self.samples.iter().take(count).enumerate().collect();
-        progress.begin(stage, samples.len());
-        for batch in samples.chunks(BATCH * rayon::current_num_threads()) {
-            for described in
-                batch.par_iter().with_max_len(1).map(views_of).collect::<Vec<Result<_>>>()
-            {
+        task.begin(stage, samples.len());
+        for batch in samples.chunks(BATCH * task.threads.count()) {
+            for described in task.threads.map(batch, views_of) {
                 described?.into_iter().try_for_each(|(row, value)| sink(row, value))?;
             }
         }
@@ -93,13 +88,13 @@ impl<'a> Examples<'a> {
         network: &Network,
         views: (&AugmentSpec, &InputSpec),
         stores: &mut Vec<FeatureStore>,
-        progress: &dyn Progress,
+        task: Task,
     ) -> Result<Vec<Row>> {
         let shapes = network.engine.output_shapes().into_iter().skip(stores.len());
         stores.extend(shapes.map(|shape| FeatureStore::new(shape.iter().product())));
-        let run = |inputs: &[&[f32]]| network.run_inputs(inputs, Spread::Serial);
-        let describe = |subject: &Subject| network.with_inputs(subject, Spread::Serial, run);
-        let (stage, mut rows) = (("computing features", progress), Vec::new());
+        let run = |inputs: &[&[f32]]| network.run_inputs(inputs, Threads::ONE);
+        let describe = |subject: &Subject| network.with_inputs(subject, Threads::ONE, run);
+        let (stage, mut rows) = (("computing features", task), Vec::new());
         self.each_view(usize::MAX, views, stage, describe, |row, outputs| {
             rows.push(row);
             stores.iter_mut().zip(outputs).try_for_each(|(store, values)| store.push(&values))

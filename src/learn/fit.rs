@@ -1,16 +1,16 @@
 //! Fitting a bilinear model with its backbones frozen.
 
 use faer::Mat;
+use fathom_engine::{Precision, measure_ranges};
 
 use super::features::Examples;
 use super::shorten::shortening;
-use crate::bilinear::{TwoStreams, branch_name, short_name};
-use crate::classify::{Elm, FeatureStore, HeldOut, Linear, Row, dot, pca, ridge};
 use crate::dataset::Dataset;
-use crate::engine::{Precision, Spread, measure_ranges};
 use crate::frame::Subject;
-use crate::model::{AugmentSpec, HeadSpec, ModelFile, Recipe, Target};
-use crate::{Error, Model, Progress, Result};
+use crate::heads::{Elm, FeatureStore, HeldOut, Linear, Row, dot, pca, ridge};
+use crate::learn::bilinear::{TwoStreams, branch_name, short_name};
+use crate::model::{AugmentSpec, HeadSpec, ModelFile, Recipe, Target, engine_error};
+use crate::{Error, Model, Result, Task, Threads};
 
 /// The embedding is learned from about this many feature values, and at most this many samples.
 const SURVEY_VALUES: usize = 1 << 26;
@@ -32,28 +32,23 @@ pub struct Fitted {
 }
 
 /// Makes the model that `recipe` describes from every sample of `dataset`.
-pub fn fit(dataset: &Dataset, recipe: &Recipe, progress: &dyn Progress) -> Result<Fitted> {
+pub fn fit(dataset: &Dataset, recipe: &Recipe, task: Task) -> Result<Fitted> {
     let examples = examples(dataset, recipe)?;
     if recipe.sparse.is_some() {
-        return super::sparse::fit(dataset, recipe, None, progress);
+        return super::sparse::fit(dataset, recipe, None, task);
     }
-    fit_streams(TwoStreams::new(recipe)?, &examples, recipe, progress)
+    fit_streams(TwoStreams::new(recipe)?, &examples, recipe, task)
 }
 
 /// As [`fit`], on the streams, branches and inputs of an existing model, such as a trained one,
 /// or on the dictionaries of a sparse one. Only the recipe's head and augmentation are used.
-pub fn refit(
-    model: ModelFile,
-    dataset: &Dataset,
-    recipe: &Recipe,
-    progress: &dyn Progress,
-) -> Result<Fitted> {
+pub fn refit(model: ModelFile, dataset: &Dataset, recipe: &Recipe, task: Task) -> Result<Fitted> {
     recipe.check().map_err(|problem| Error::recipe(&recipe.name, problem))?;
     let examples = examples(dataset, recipe)?;
     if recipe.sparse.is_some() {
-        return super::sparse::fit(dataset, recipe, Some(&model), progress);
+        return super::sparse::fit(dataset, recipe, Some(&model), task);
     }
-    fit_streams(TwoStreams::of(model)?, &examples, recipe, progress)
+    fit_streams(TwoStreams::of(model)?, &examples, recipe, task)
 }
 
 fn examples<'a>(dataset: &'a Dataset, recipe: &Recipe) -> Result<Examples<'a>> {
@@ -68,16 +63,15 @@ fn fit_streams(
     streams: TwoStreams,
     examples: &Examples,
     recipe: &Recipe,
-    progress: &dyn Progress,
+    task: Task,
 ) -> Result<Fitted> {
-    let mut job =
-        Job { streams, examples, augment: examples.affordable(&recipe.augment), progress };
+    let mut job = Job { streams, examples, augment: examples.affordable(&recipe.augment), task };
     job.survey()?;
     let held_out = match recipe.head {
         HeadSpec::Ridge { ridge: penalty, ref catch_all, catch_all_margin } => {
             let (mut features, rows) = job.features(branch_name)?;
             let (mut head, mut held_out) =
-                ridge(&mut features, &rows, examples.labels.len(), penalty, progress)?;
+                ridge(&mut features, &rows, examples.labels.len(), penalty, task)?;
             if let Some(class) = examples.labels.iter().position(|l| Some(l) == catch_all.as_ref())
             {
                 head.bias[class] -= catch_all_margin;
@@ -92,7 +86,7 @@ fn fit_streams(
             let (axes, reduced) = job.reduce(&mut features, rows.len(), components)?;
             let classes = examples.labels.len();
             let (mut elm, held_out) =
-                Elm::fit(reduced.as_ref(), &rows, classes, hidden, lambda, form)?;
+                Elm::fit(reduced.as_ref(), &rows, classes, hidden, lambda, form, task.threads)?;
             job.calibrate(&mut elm.output, &held_out);
             let axes: Vec<_> = axes.iter().map(Linear::parts).collect();
             job.streams.add_elm_head(&axes, elm.hidden.parts(), elm.output.parts());
@@ -109,12 +103,12 @@ struct Job<'a> {
     streams: TwoStreams,
     examples: &'a Examples<'a>,
     augment: AugmentSpec,
-    progress: &'a dyn Progress,
+    task: Task<'a>,
 }
 
 impl Job<'_> {
     /// Describes two views each of the first `count` samples.
-    fn glance<T: Send>(
+    fn describe_some<T: Send>(
         &self,
         count: usize,
         stage: &str,
@@ -122,7 +116,7 @@ impl Job<'_> {
     ) -> Result<Vec<T>> {
         let two = AugmentSpec { views: 2, ..self.augment.clone() };
         let (views, mut described) = ((&two, &self.streams.metadata.input), Vec::new());
-        self.examples.each_view(count, views, (stage, self.progress), describe, |_, value| {
+        self.examples.each_view(count, views, (stage, self.task), describe, |_, value| {
             described.push(value);
             Ok(())
         })?;
@@ -136,12 +130,12 @@ impl Job<'_> {
     fn survey(&mut self) -> Result<()> {
         let exact = self.streams.network(branch_name, Precision::F32)?;
         let copy = |inputs: &[&[f32]]| Ok(inputs.iter().map(|input| input.to_vec()).collect());
-        let inputs = self.glance(RANGE_SAMPLES, "measuring ranges", |subject| {
-            exact.with_inputs(subject, Spread::Serial, copy)
+        let inputs = self.describe_some(RANGE_SAMPLES, "measuring ranges", |subject| {
+            exact.with_inputs(subject, Threads::ONE, copy)
         })?;
-        let ranges = measure_ranges(&self.streams.onnx(branch_name), &inputs);
+        let ranges = measure_ranges(&self.streams.onnx(branch_name), &inputs, self.task.threads);
         self.streams.metadata.ranges =
-            ranges.map_err(Error::engine(&self.streams.metadata.origin))?;
+            ranges.map_err(engine_error(&self.streams.metadata.origin))?;
         drop(inputs);
 
         let width: usize =
@@ -150,11 +144,11 @@ impl Job<'_> {
         // Only what this CPU can run is tried, and only what is tried is allowed.
         let tried = Precision::narrow();
         let narrow = tried.map(|tried| self.streams.network(branch_name, tried)).transpose()?;
-        let seen = self.glance(count, "learning the embedding", |subject| {
-            exact.with_inputs(subject, Spread::Serial, |inputs| {
-                let outputs = exact.run_inputs(inputs, Spread::Serial)?;
+        let seen = self.describe_some(count, "learning the embedding", |subject| {
+            exact.with_inputs(subject, Threads::ONE, |inputs| {
+                let outputs = exact.run_inputs(inputs, Threads::ONE)?;
                 let Some(narrow) = &narrow else { return Ok((outputs, 0.0)) };
-                let rough = narrow.run_inputs(inputs, Spread::Serial)?;
+                let rough = narrow.run_inputs(inputs, Threads::ONE)?;
                 let likeness = outputs.iter().zip(&rough).map(|(a, b)| dot(a, b)).sum::<f32>()
                     / outputs.len() as f32;
                 Ok((outputs, likeness))
@@ -169,7 +163,7 @@ impl Job<'_> {
         let shorten = |(index, branch): (usize, _)| {
             let samples: Vec<&[f32]> =
                 seen.iter().map(|(outputs, _)| &outputs[index][..]).collect();
-            shortening(branch, &samples)
+            shortening(branch, &samples, self.task.threads)
         };
         let shortenings: Result<Vec<_>> =
             self.streams.metadata.branches.iter().enumerate().map(shorten).collect();
@@ -191,13 +185,13 @@ impl Job<'_> {
         self.examples.each_view(
             usize::MAX,
             (&self.augment, &self.streams.metadata.input),
-            ("computing features", self.progress),
+            ("computing features", self.task),
             |subject| {
-                network.with_inputs(subject, Spread::Serial, |inputs| {
-                    Ok(network.run_inputs(inputs, Spread::Serial)?.concat())
+                network.with_inputs(subject, Threads::ONE, |inputs| {
+                    Ok(network.run_inputs(inputs, Threads::ONE)?.concat())
                 })
             },
-            |row, values| {
+            |row, values: Vec<f32>| {
                 rows.push(row);
                 features.push(&values)
             },
@@ -214,20 +208,24 @@ impl Job<'_> {
         components: usize,
     ) -> Result<(Vec<Linear>, Mat<f32>)> {
         let branches = &self.streams.metadata.branches;
-        self.progress.begin("fitting the head", branches.len() + 1);
+        self.task.begin("fitting the head", branches.len() + 1);
         let (mut buffer, mut axes, mut spans) = (Vec::new(), Vec::new(), Vec::new());
         let some = features.read(0..rows.min(PCA_ROWS.max(2 * components)), &[], &mut buffer)?;
         for branch in branches {
             let start = spans.last().map_or(0, |(start, width)| start + width);
             spans.push((start, branch.short[0] * branch.short[1]));
-            axes.push(pca(some.subcols(start, branch.short[0] * branch.short[1]), components)?);
-            self.progress.step();
+            axes.push(pca(
+                some.subcols(start, branch.short[0] * branch.short[1]),
+                components,
+                self.task.threads,
+            )?);
+            self.task.step();
         }
         let mut reduced = Mat::zeros(rows, axes.iter().map(|axes: &Linear| axes.bias.len()).sum());
         for tile in features.tiles(0..rows) {
             let (x, mut column) = (features.read(tile.clone(), &[], &mut buffer)?, 0);
             for (axes, &(start, width)) in axes.iter().zip(&spans) {
-                let part = axes.apply_rows(x.subcols(start, width));
+                let part = axes.apply_rows(x.subcols(start, width), self.task.threads);
                 reduced
                     .submatrix_mut(tile.start, column, tile.len(), part.ncols())
                     .copy_from(&part);

@@ -1,27 +1,31 @@
 //! A model's features for every sample, as a NumPy array with a CSV file that names its rows.
 
+use std::io::BufWriter;
 use std::path::Path;
 
-use rayon::prelude::*;
+use fathom_engine::EngineOptions;
+use npyz::{WriteOptions, WriterBuilder};
 
-use crate::bilinear::{Network, branch_name};
 use crate::dataset::{Dataset, Pixels, Sample};
-use crate::engine::{EngineOptions, Spread};
-use crate::files::{OutputFile, OutputKind, Outputs, contains};
+use crate::error::problem;
+use crate::files::{OutputFile, OutputFiles, OutputKind, contains};
+use crate::learn::bilinear::branch_name;
 use crate::model::{EMBEDDING, ModelFile};
-use crate::{Error, Progress, Result};
+use crate::recognise::Network;
+use crate::{Error, Result, Task, Threads};
 
-const MAGIC: &[u8] = b"\x93NUMPY\x01\x00\x76\x00";
+const MAGIC: &[u8] = b"\x93NUMPY";
 const FIELDS: &str = "{'descr': '<f4', 'fortran_order': False, 'shape': ";
 const COLUMNS: [&str; 4] = ["color", "label", "split", "group"];
 
 const ARRAY: OutputKind = OutputKind {
     name: "an array of features that Fathom saved",
     extensions: &["npy"],
-    // NumPy itself puts a comma after the shape.
+    // NumPy itself ends the shape in neither of these ways.
     recognise: |_, start| {
-        start.starts_with(&[MAGIC, FIELDS.as_bytes()].concat())
-            && start.get(..128).is_some_and(|header| contains(header, ")} "))
+        let header = start.get(..128).unwrap_or_default();
+        let ends_shape = contains(header, ", ), }") || contains(header, ")} ");
+        start.starts_with(MAGIC) && contains(header, FIELDS) && ends_shape
     },
 };
 const LISTING: OutputKind = OutputKind {
@@ -30,8 +34,9 @@ const LISTING: OutputKind = OutputKind {
     recognise: |_, start| start.starts_with(format!("{}\n", COLUMNS.join(",")).as_bytes()),
 };
 
-impl Outputs {
+impl OutputFiles {
     /// Claims the array and the list that [`save_features`] writes for `path`.
+    #[doc(hidden)]
     pub fn claim_features(&mut self, path: &Path) -> Result<[OutputFile; 2]> {
         Ok([self.claim(path, ARRAY)?, self.claim(&path.with_extension("rows.csv"), LISTING)?])
     }
@@ -44,7 +49,7 @@ pub fn save_features(
     branch: Option<usize>,
     dataset: &Dataset,
     path: &Path,
-    progress: &dyn Progress,
+    task: Task,
 ) -> Result<()> {
     let (name, metadata) = (&model.name, &model.metadata);
     let (output, width) = match (branch, metadata.branches.len()) {
@@ -55,30 +60,30 @@ pub fn save_features(
         }
         (_, count) => return Err(Error::setting("branch", format!("give 0 to {}", count - 1))),
     };
-    let [array, list] = Outputs::default().protect(dataset.files()).claim_features(path)?;
+    let [array, list] = OutputFiles::default().protect(dataset.files()).claim_features(path)?;
     let mut file = array.begin()?;
     let options = EngineOptions { outputs: vec![output], ..Default::default() };
     let network = Network::new(name, &model.onnx, &metadata.input, &options)?;
     let describe = |sample| {
-        let run = |inputs: &[&[f32]]| Ok(network.run_inputs(inputs, Spread::Serial)?.concat());
-        let row = network.with_inputs(&dataset.load(sample)?.subject()?, Spread::Serial, run)?;
-        progress.step();
+        let run = |inputs: &[&[f32]]| Ok(network.run_inputs(inputs, Threads::ONE)?.concat());
+        let row = network.with_inputs(&dataset.load(sample)?.subject()?, Threads::ONE, run)?;
+        task.step();
         Ok(row.unwrap_or_else(|| vec![0.0; width]))
     };
-    file.append(&header(dataset.samples.len(), width))?;
-    progress.begin("saving features", dataset.samples.len());
-    for batch in dataset.samples.chunks(8 * rayon::current_num_threads()) {
-        let rows = batch.par_iter().map(describe).collect::<Result<Vec<_>>>()?;
-        file.append(bytemuck::cast_slice(&rows.concat()))?;
+    let unwritable = |cause| Error::io("write", path)(cause);
+    let format =
+        WriteOptions::new().default_dtype().shape(&[dataset.samples.len() as u64, width as u64]);
+    let mut writer = format.writer(BufWriter::new(file.writer())).begin_nd().map_err(unwritable)?;
+    task.begin("saving features", dataset.samples.len());
+    for batch in dataset.samples.chunks(8 * task.threads.count()) {
+        let rows = task.threads.try_map(batch, describe)?;
+        writer.extend(rows.into_iter().flatten()).map_err(unwritable)?;
     }
-    list.write(&listing(&dataset.samples).map_err(|error| Error::input(list.path(), error))?)?;
+    writer.finish().map_err(unwritable)?;
+    list.write(
+        &listing(&dataset.samples).map_err(|error| Error::input(list.path(), problem(error)))?,
+    )?;
     array.finish(file, &[])
-}
-
-/// Version 1.0 of the format, padded to 128 bytes.
-fn header(rows: usize, columns: usize) -> Vec<u8> {
-    let fields = format!("{FIELDS}({rows}, {columns})}}");
-    [MAGIC, format!("{fields:117}\n").as_bytes()].concat()
 }
 
 /// `text`, behind an apostrophe where a spreadsheet would take it for a formula.

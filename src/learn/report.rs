@@ -10,6 +10,7 @@ use image::{Rgb, RgbImage, imageops};
 use super::chart::chart;
 use super::{Evaluation, Study};
 use crate::dataset::Dataset;
+use crate::error::problem;
 use crate::files::{OutputKind, contains};
 use crate::frame::Frame;
 use crate::{Error, Result};
@@ -109,7 +110,7 @@ fn both(result: &Evaluation) -> String {
 
 fn confusion(Evaluation { labels, confusion, .. }: &Evaluation) -> String {
     if labels.len() > MAX_MATRIX {
-        return "<p>It is too large to draw; <code>--json</code> prints it.</p>".into();
+        return "<p>It is too large to draw; the figures as JSON have it.</p>".into();
     }
     let numbers = (1..=labels.len()).map(|number| number.to_string());
     let headings = ["".into()].into_iter().chain(numbers).chain(["none".into(), "% right".into()]);
@@ -162,7 +163,8 @@ fn mistakes(dataset: &Dataset, result: &Evaluation) -> Result<String> {
         let answered = answer.label.as_ref().map_or("given no label".into(), |label| {
             format!("taken for <b>{}</b> at {sure:.0}%", escape(label))
         });
-        let pictures = pictures(frame).map_err(|error| Error::dataset(&dataset.path, error))?;
+        let pictures =
+            pictures(frame).map_err(|error| Error::dataset(&dataset.path, problem(error)))?;
         Ok(format!(
             "<figure>{pictures}<figcaption><b>{truth}</b>, {answered}<br><small>{name}</small>\
              </figcaption></figure>\n"

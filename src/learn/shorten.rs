@@ -2,13 +2,17 @@
 
 use faer::{Mat, MatRef};
 
-use crate::Result;
-use crate::bilinear::Shortening;
-use crate::classify::{leading_eigenvectors, product};
+use crate::heads::{leading_eigenvectors, product};
+use crate::learn::bilinear::Shortening;
 use crate::model::Branch;
+use crate::{Result, Threads};
 
 /// `samples` are the branch's matrices, row by row, and there is at least one.
-pub(super) fn shortening(branch: &Branch, samples: &[&[f32]]) -> Result<Shortening> {
+pub(super) fn shortening(
+    branch: &Branch,
+    samples: &[&[f32]],
+    threads: Threads,
+) -> Result<Shortening> {
     let Branch { shape: [rows, columns], short, .. } = *branch;
     let count = samples.len() as f32;
     let mean = Mat::from_fn(rows, columns, |i, j| {
@@ -19,21 +23,23 @@ pub(super) fn shortening(branch: &Branch, samples: &[&[f32]]) -> Result<Shorteni
     if short != branch.shape {
         let mut scatter = [Mat::<f32>::zeros(rows, rows), Mat::zeros(columns, columns)];
         for matrix in samples.iter().map(centred) {
-            scatter[0] += product(matrix.as_ref(), matrix.transpose());
-            scatter[1] += product(matrix.transpose(), matrix.as_ref());
+            scatter[0] += product(matrix.as_ref(), matrix.transpose(), threads);
+            scatter[1] += product(matrix.transpose(), matrix.as_ref(), threads);
         }
         let axes = |side: usize| -> Result<Mat<f32>> {
             let size = branch.shape[side];
             let wide = Mat::from_fn(size, size, |i, j| f64::from(scatter[side][(i, j)]));
-            let (_, axes) = leading_eigenvectors(wide.as_ref(), short[side])?;
+            let (_, axes) = leading_eigenvectors(wide.as_ref(), short[side], threads)?;
             Ok(Mat::from_fn(size, short[side], |i, j| axes[(i, j)] as f32))
         };
         sides = Some([axes(0)?.transpose().to_owned(), axes(1)?]);
     }
     let shorten = |matrix: Mat<f32>| match &sides {
-        Some([left, right]) => {
-            product(left.as_ref(), product(matrix.as_ref(), right.as_ref()).as_ref())
-        }
+        Some([left, right]) => product(
+            left.as_ref(),
+            product(matrix.as_ref(), right.as_ref(), threads).as_ref(),
+            threads,
+        ),
         None => matrix,
     };
     let squares: f32 =

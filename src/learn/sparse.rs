@@ -4,20 +4,19 @@ mod dictionaries;
 
 use std::collections::{BTreeSet, HashMap};
 
+use dictionaries::learn_dictionaries;
 use faer::Mat;
-use rayon::prelude::*;
 
 use super::features::Examples;
 use super::{Evaluation, Fitted, TrialResults};
-use crate::classify::{
+use crate::dataset::{Dataset, Sample, Trial};
+use crate::error::Hint;
+use crate::heads::{
     FeatureStore, HeldOut, Kernel, Linear, add_product, dot, softmax, svm, svm_outputs,
 };
-use crate::dataset::{Dataset, Sample, Trial};
-use crate::engine::Spread;
 use crate::model::{Cue, HeadSpec, ModelFile, Recipe, SparseSpec};
 use crate::sparse::Describer;
-use crate::{Error, Model, Prediction, Progress, Result};
-use dictionaries::learn_dictionaries;
+use crate::{Error, Model, Prediction, Result, Task, Threads};
 
 /// The SVM holds a number for every two samples: 1.6 GB at this many.
 const MAX_SAMPLES: usize = 20_000;
@@ -54,17 +53,15 @@ pub(super) fn fit(
     dataset: &Dataset,
     recipe: &Recipe,
     from: Option<&ModelFile>,
-    progress: &dyn Progress,
+    task: Task,
 ) -> Result<Fitted> {
     let ((spec, c), labels) = (settings(recipe)?, dataset.labels());
     check_size(dataset)?;
-    let describer = from.map_or_else(
-        || learn_dictionaries(&Examples::new(dataset)?, spec, progress),
-        Describer::of,
-    )?;
+    let describer = from
+        .map_or_else(|| learn_dictionaries(&Examples::new(dataset)?, spec, task), Describer::of)?;
     let mut store = FeatureStore::new(describer.lengths().sum());
     let alive =
-        describe(&describer, dataset, progress, |descriptors| store.push(&descriptors.concat()))?;
+        describe(&describer, dataset, task, |descriptors| store.push(&descriptors.concat()))?;
     let truths: Vec<_> =
         alive.iter().map(|&i| labels.partition_point(|l| *l < dataset.samples[i].label)).collect();
     if let Some(lost) = (0..labels.len()).find(|class| !truths.contains(class)) {
@@ -74,18 +71,19 @@ pub(super) fn fit(
         ));
     }
 
-    progress.begin("fitting the head", 0);
+    task.begin("fitting the head", 0);
     let (count, groups) = (alive.len(), dataset.groups());
-    let kernel = Kernel::new(&mut store, count, count)?.products;
+    let kernel = Kernel::new(&mut store, count, count, task.threads)?.products;
     let held_out = hold_out(
         &kernel,
         &truths,
         &alive.iter().map(|&i| groups[i]).collect::<Vec<_>>(),
         labels.len(),
         c,
+        task.threads,
     );
-    let dual = svm(&kernel, &truths, &Vec::from_iter(0..count), labels.len(), c);
-    let mut head = primal(&mut store, &dual)?;
+    let dual = svm(&kernel, &truths, &Vec::from_iter(0..count), labels.len(), c, task.threads);
+    let mut head = primal(&mut store, &dual, task.threads)?;
     let gain = held_out.gain();
     head.scale(gain);
     let mut model = describer.into_model(&recipe.name, &head, labels);
@@ -99,9 +97,8 @@ fn check_size(dataset: &Dataset) -> Result<()> {
         0..=MAX_SAMPLES => Ok(()),
         count => Err(Error::dataset(
             &dataset.path,
-            format!(
-                "{count} samples are over the SVM's limit of {MAX_SAMPLES}; use every fifth frame"
-            ),
+            format!("{count} samples are over the SVM's limit of {MAX_SAMPLES}")
+                .hint("use every fifth frame"),
         )),
     }
 }
@@ -110,20 +107,16 @@ fn check_size(dataset: &Dataset) -> Result<()> {
 fn describe(
     describer: &Describer,
     dataset: &Dataset,
-    progress: &dyn Progress,
+    task: Task,
     mut sink: impl FnMut(Vec<Vec<f32>>) -> Result<()>,
 ) -> Result<Vec<usize>> {
-    progress.begin("computing descriptors", dataset.samples.len());
+    task.begin("computing descriptors", dataset.samples.len());
     let one = |sample: &Sample| {
-        describer
-            .describe(&dataset.load(sample)?.subject()?, Spread::Serial)
-            .inspect(|_| progress.step())
+        describer.describe(&dataset.load(sample)?.subject()?, Threads::ONE).inspect(|_| task.step())
     };
-    let batches = dataset.samples.chunks(8 * rayon::current_num_threads());
+    let batches = dataset.samples.chunks(8 * task.threads.count());
     let mut alive = Vec::new();
-    for (index, described) in
-        batches.flat_map(|batch| batch.par_iter().map(one).collect::<Vec<_>>()).enumerate()
-    {
+    for (index, described) in batches.flat_map(|batch| task.threads.map(batch, one)).enumerate() {
         if let Some(descriptors) = described? {
             alive.push(index);
             sink(descriptors)?;
@@ -142,6 +135,7 @@ fn hold_out(
     groups: &[usize],
     classes: usize,
     c: f32,
+    threads: Threads,
 ) -> HeldOut {
     let (mut fold_of, mut turns) = (HashMap::new(), Vec::from_iter(0..classes));
     let fold = |(&class, &group): (&usize, &usize)| {
@@ -155,7 +149,7 @@ fn hold_out(
     for fold in 0..FOLDS {
         let (out, members): (Vec<_>, Vec<_>) = (0..truths.len()).partition(|&i| folds[i] == fold);
         let (dual, known) = (
-            svm(kernel, truths, &members, classes, c),
+            svm(kernel, truths, &members, classes, c, threads),
             BTreeSet::from_iter(members.iter().map(|&i| truths[i])),
         );
         let askable = out.into_iter().filter(|&i| known.contains(&truths[i]));
@@ -165,7 +159,7 @@ fn hold_out(
 }
 
 /// The head that `dual` stands for, on descriptors that the kernel centred.
-fn primal(store: &mut FeatureStore, dual: &Mat<f32>) -> Result<Linear> {
+fn primal(store: &mut FeatureStore, dual: &Mat<f32>, threads: Threads) -> Result<Linear> {
     let ((count, classes), mut buffer) = (dual.shape(), Vec::new());
     let sums: Vec<f32> = dual.col_iter().map(|weights| weights.sum()).collect();
     // One more column gives the mean descriptor.
@@ -178,6 +172,7 @@ fn primal(store: &mut FeatureStore, dual: &Mat<f32>) -> Result<Linear> {
             mixed.as_mut(),
             store.read(tile.clone(), &[], &mut buffer)?.transpose(),
             mixes.subrows(tile.start, tile.len()),
+            threads,
         );
     }
     let bias = (0..classes)
@@ -204,10 +199,10 @@ impl CueStudy {
         model: &ModelFile,
         dataset: &Dataset,
         recipe: &Recipe,
-        progress: &dyn Progress,
+        task: Task,
     ) -> Result<Self> {
         check_size(dataset)?;
-        Self::new(&Describer::of(model)?, dataset, settings(recipe)?.1, progress)
+        Self::new(&Describer::of(model)?, dataset, settings(recipe)?.1, task)
     }
 
     /// With every cue of the paper's Table I. The dictionaries are learned from `unlabelled`.
@@ -215,7 +210,7 @@ impl CueStudy {
         dataset: &Dataset,
         unlabelled: &Dataset,
         recipe: &Recipe,
-        progress: &dyn Progress,
+        task: Task,
     ) -> Result<Self> {
         check_size(dataset)?;
         let (spec, c) = settings(recipe)?;
@@ -223,29 +218,19 @@ impl CueStudy {
             cues: Vec::from_iter(BTreeSet::from_iter(TABLE.concat())),
             ..spec.clone()
         };
-        Self::new(
-            &learn_dictionaries(&Examples::new(unlabelled)?, &spec, progress)?,
-            dataset,
-            c,
-            progress,
-        )
+        Self::new(&learn_dictionaries(&Examples::new(unlabelled)?, &spec, task)?, dataset, c, task)
     }
 
-    fn new(
-        describer: &Describer,
-        dataset: &Dataset,
-        c: f32,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
+    fn new(describer: &Describer, dataset: &Dataset, c: f32, task: Task) -> Result<Self> {
         let mut stores: Vec<_> = describer.lengths().map(FeatureStore::new).collect();
-        let alive = describe(describer, dataset, progress, |descriptors| {
+        let alive = describe(describer, dataset, task, |descriptors| {
             stores
                 .iter_mut()
                 .zip(descriptors)
                 .try_for_each(|(store, descriptor)| store.push(&descriptor))
         })?;
         let kernel = |mut store: FeatureStore| {
-            Ok(Kernel::new(&mut store, alive.len(), alive.len())?.products)
+            Ok(Kernel::new(&mut store, alive.len(), alive.len(), task.threads)?.products)
         };
         let kernels = stores.into_iter().map(kernel).collect::<Result<_>>()?;
         let rows = alive.iter().map(|&i| dataset.samples[i].identity()).zip(0..).collect();
@@ -263,7 +248,7 @@ impl CueStudy {
     }
 
     /// Fits an SVM on those of `cues` that it has for each trial. An undescribed sample is wrong.
-    pub fn measure(&self, cues: &[Cue], trials: &[Trial]) -> TrialResults {
+    pub fn measure(&self, cues: &[Cue], trials: &[Trial], threads: Threads) -> TrialResults {
         let size = self.kernels.first().map_or(0, Mat::nrows);
         let chosen = self.kernels.iter().zip(&self.cues).filter(|(_, cue)| cues.contains(cue));
         let kernel = chosen.fold(Mat::zeros(size, size), |sum, (kernel, _)| sum + kernel);
@@ -278,7 +263,7 @@ impl CueStudy {
                 truths[row] = labels.partition_point(|label| *label < sample.label);
                 members.push(row);
             }
-            let dual = svm(&kernel, &truths, &members, labels.len(), self.c);
+            let dual = svm(&kernel, &truths, &members, labels.len(), self.c, threads);
             let answer = |row| {
                 Prediction::of(
                     &labels,
@@ -297,6 +282,6 @@ impl CueStudy {
                 answers,
             )
         };
-        TrialResults(trials.par_iter().map(run).collect())
+        TrialResults(threads.map(trials, run))
     }
 }

@@ -1,16 +1,16 @@
 //! What each branch of a model is worth, alone and with others: the analysis of Zaki et al.
 
 use faer::{Mat, MatRef};
+use fathom_engine::Precision;
 use serde::Serialize;
 
 use super::Evaluation;
 use super::features::Examples;
-use crate::bilinear::{TwoStreams, branch_name};
-use crate::classify::{Elm, Kernel, Row, softmax};
 use crate::dataset::{Dataset, Trial};
-use crate::engine::Precision;
+use crate::heads::{Elm, Kernel, Row, softmax};
+use crate::learn::bilinear::{TwoStreams, branch_name};
 use crate::model::{AugmentSpec, Branch, HeadSpec, ModelFile, Pooling, Recipe};
-use crate::{Error, Prediction, Progress, Result};
+use crate::{Error, Prediction, Result, Task};
 
 /// Of a larger training or test set, a random part of this size is used.
 const MAX_SAMPLES: usize = 5000;
@@ -42,7 +42,7 @@ pub struct Study {
 }
 
 /// Fits the classifier of the recipe `zaki2017` on the whole branches of `model`, and measures it.
-pub fn study(model: ModelFile, trial: &Trial, progress: &dyn Progress) -> Result<Study> {
+pub fn study(model: ModelFile, trial: &Trial, task: Task) -> Result<Study> {
     let HeadSpec::Elm { components, hidden, lambda, form } = Recipe::load("zaki2017")?.head else {
         return Err(Error::recipe("zaki2017", "its head is not an ELM"));
     };
@@ -60,24 +60,25 @@ pub fn study(model: ModelFile, trial: &Trial, progress: &dyn Progress) -> Result
         }
         let views = (&AugmentSpec::default(), &streams.metadata.input);
         fitted = rows.len();
-        rows.extend(examples.branches(&network, views, &mut stores, progress)?);
+        rows.extend(examples.branches(&network, views, &mut stores, task)?);
     }
     if fitted < 2 || fitted == rows.len() {
         return Err(Error::dataset(&test.path, "too few samples to compare branches on"));
     }
 
     let choices = choices(branches);
-    progress.begin("comparing branches", branches.len() + choices.len());
+    task.begin("comparing branches", branches.len() + choices.len());
     let mut kernels = Vec::new();
     for mut store in stores {
-        let kernel = Kernel::new(&mut store, rows.len(), fitted)?;
-        kernels.push((kernel.principal(components)?, kernel));
-        progress.step();
+        let kernel = Kernel::new(&mut store, rows.len(), fitted, task.threads)?;
+        kernels.push((kernel.principal(components, task.threads)?, kernel));
+        task.step();
     }
     let measure = |inputs: MatRef<f32>| -> Result<Evaluation> {
         let (train, test) = inputs.split_at_row(fitted);
-        let (elm, held_out) = Elm::fit(train, &rows[..fitted], labels.len(), hidden, lambda, form)?;
-        let (outputs, gain) = (elm.apply_rows(test), held_out.gain());
+        let (elm, held_out) =
+            Elm::fit(train, &rows[..fitted], labels.len(), hidden, lambda, form, task.threads)?;
+        let (outputs, gain) = (elm.apply_rows(test, task.threads), held_out.gain());
         let predictions = outputs.row_iter().map(|row| {
             Prediction::of(&labels, &softmax(&Vec::from_iter(row.iter().copied()), gain), 0.0)
         });
@@ -87,9 +88,10 @@ pub fn study(model: ModelFile, trial: &Trial, progress: &dyn Progress) -> Result
     let variant = |(name, chosen): (String, Vec<usize>)| {
         let columns: Vec<_> = chosen.iter().flat_map(|&i| kernels[i].0.col_iter()).collect();
         let reduced = Mat::from_fn(rows.len(), columns.len(), |i, j| columns[j][i]);
-        let whole = Kernel::whole(&Vec::from_iter(chosen.iter().map(|&i| &kernels[i].1)))?;
+        let whole =
+            Kernel::whole(&Vec::from_iter(chosen.iter().map(|&i| &kernels[i].1)), task.threads)?;
         let (with_pca, without_pca) = (measure(reduced.as_ref())?, measure(whole.as_ref())?);
-        progress.step();
+        task.step();
         Ok(Variant { name, with_pca, without_pca })
     };
     let variants = choices.into_iter().map(variant).collect::<Result<_>>()?;

@@ -17,23 +17,25 @@ use std::fmt;
 use std::path::PathBuf;
 
 use burn_tensor::{Device, Tensor};
-use serde::{Deserialize, Serialize};
-
-use super::features::Examples;
-use super::refit;
-use crate::bilinear::{Network, TwoStreams, branch_name};
-use crate::classify::ridge;
-use crate::dataset::{Dataset, Pixels, Split};
-use crate::engine::{Precision, Spread};
-use crate::model::{AugmentSpec, HeadSpec, ModelFile, Recipe, TrainSpec};
-use crate::{Error, Progress, Result, files};
 use checkpoint::{Checkpoint, Position};
 pub use device::TrainDevice;
 use device::{download, guarded, require_memory};
+use fathom_engine::Precision;
 use loader::{Loader, in_order};
 use network::{Supervised, untrainable};
 use optimizer::at_rest;
+use serde::{Deserialize, Serialize};
 use session::{Plan, Session};
+
+use super::features::Examples;
+use super::refit;
+use crate::dataset::{Dataset, Pixels, Split};
+use crate::error::Hint;
+use crate::heads::ridge;
+use crate::learn::bilinear::{TwoStreams, branch_name};
+use crate::model::{AugmentSpec, HeadSpec, ModelFile, Recipe, TrainSpec};
+use crate::recognise::Network;
+use crate::{Error, ErrorKind, Result, Task, Threads, files, workers};
 
 /// The closed form's penalty, where the recipe's own head is not a ridge.
 const RIDGE: f32 = 0.5;
@@ -99,7 +101,23 @@ pub fn train(
     dataset: &Dataset,
     recipe: &Recipe,
     options: &TrainOptions,
-    progress: &dyn Progress,
+    task: Task,
+) -> Result<Trained> {
+    // The tensor library spreads its work over the pool that it is called in, so even one thread
+    // must be a pool.
+    let count = task.threads.count();
+    let alone = (count == 1).then(|| workers::start(workers::pool("trainer", 1)?)).transpose()?;
+    let loaders = workers::start(workers::pool("loader", count)?)?;
+    let threads = alone.as_ref().map_or(task.threads, Threads::from);
+    threads.run(|| fine_tune(dataset, recipe, options, (&loaders).into(), task))
+}
+
+fn fine_tune(
+    dataset: &Dataset,
+    recipe: &Recipe,
+    options: &TrainOptions,
+    loaders: Threads,
+    task: Task,
 ) -> Result<Trained> {
     recipe.check().map_err(|problem| Error::recipe(&recipe.name, problem))?;
     let (device, device_name) = guarded(|| options.device.open())?;
@@ -125,10 +143,15 @@ pub fn train(
         return Err(untrainable(&frozen.name)("it has no weights before its taps".into()));
     }
     let batch = spec.batch.min(learning);
-    let loader =
-        Loader { labels: &labels, input: &metadata.input, augment: &recipe.augment, batch };
+    let loader = Loader {
+        labels: &labels,
+        input: &metadata.input,
+        augment: &recipe.augment,
+        batch,
+        threads: loaders,
+    };
     let network = guarded(|| Supervised::new(&untied, packing, labels.len(), &device))?;
-    let plan = Plan { network, loader, training, validation, spec, options, progress };
+    let plan = Plan { network, loader, training, validation, spec, options, task };
 
     let learn = || {
         let reference = streams.network(branch_name, Precision::F32)?;
@@ -138,25 +161,30 @@ pub fn train(
         session.run().map(|()| (session.position, session.best))
     };
     let kept = || options.checkpoint.as_ref().filter(|path| path.exists());
-    let (position, best) = guarded(learn).map_err(|error| match (error, kept()) {
-        (Error::Train { problem }, Some(path)) => Error::train(format!(
-            "{problem}. The checkpoint {} is kept, and the next run carries on from it",
-            path.display()
-        )),
-        (error, _) => error,
+    let (position, best) = guarded(learn).map_err(|error| {
+        match kept().filter(|_| error.kind() == ErrorKind::Train) {
+            Some(path) => {
+                let advice = error.hint().map(|hint| format!("{hint}. ")).unwrap_or_default();
+                let path = path.display();
+                error.with_hint(format!(
+                    "{advice}The checkpoint {path} is kept, and the next run carries on from it"
+                ))
+            }
+            None => error,
+        }
     })?;
     plan.network.streams.write(&best, untied.onnx.graph.get_or_insert_default());
     drop(plan);
 
     let best_epoch = position.best();
-    let model = refit(if best_epoch == 0 { frozen } else { untied }, &learnable, recipe, progress)?;
+    let model = refit(if best_epoch == 0 { frozen } else { untied }, &learnable, recipe, task)?;
     Ok(Trained { model: model.model, device: device_name, epochs: position.epochs, best_epoch })
 }
 
 /// Checks on one batch that the device computes what tract does, and that a step fits in memory.
 fn try_out(plan: &Plan, reference: &Network, weights: &[f32], device: &Device) -> Result<()> {
-    let Plan { network, loader, training, progress, .. } = plan;
-    progress.begin("preparing the device", 0);
+    let Plan { network, loader, training, task, .. } = plan;
+    task.begin("preparing the device", 0);
     let on_cpu = *device == Device::flex();
     if !on_cpu {
         log::info!("the GPU's kernels are tuned at first use, so epochs 0 and 1 take minutes");
@@ -168,7 +196,7 @@ fn try_out(plan: &Plan, reference: &Network, weights: &[f32], device: &Device) -
     trial.each(training, &in_order(training)[..trial.batch], |batch| {
         let size = batch.inputs[0].len() / trial.batch;
         let last = batch.inputs.each_ref().map(|input| &input[input.len() - size..]);
-        let expected = reference.run_inputs(&last, Spread::Pool)?;
+        let expected = reference.run_inputs(&last, task.threads)?;
         let answers = network.answer(batch.inputs, [&streams, &Tensor::zeros(heads, device)])?;
         for (branch, expected) in answers.branches.into_iter().zip(expected) {
             let found = download(branch.tensor)?;
@@ -176,10 +204,13 @@ fn try_out(plan: &Plan, reference: &Network, weights: &[f32], device: &Device) -
             let distance = pairs.map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
             log::debug!("a branch on the device is {distance:.1e} from tract's");
             if distance.is_nan() || distance > AGREEMENT {
-                return Err(Error::train(format!(
-                    "the network gives other features for a batch than for one sample ({distance:.3} \
-                     apart); export it with a dynamic batch size, or try --device cpu"
-                )));
+                return Err(Error::train(
+                    format!(
+                        "the network gives other features for a batch than for one sample \
+                 ({distance:.3} apart)"
+                    )
+                    .hint("export it with a dynamic batch size, or try `device = cpu`"),
+                ));
             }
         }
         let numbers = answers.activations / trial.batch * loader.batch + 10 * weights.len();
@@ -194,7 +225,7 @@ fn starting_point(
     weights: Vec<f32>,
     head: &HeadSpec,
 ) -> Result<Checkpoint> {
-    let Plan { network, loader, training, options, progress, .. } = plan;
+    let Plan { network, loader, training, options, task, .. } = plan;
     let identity = identity(plan, &weights);
     if let Some(path) = options.checkpoint.as_ref().filter(|path| path.exists()) {
         let found = Checkpoint::read(path, &identity, [weights.len(), network.heads.size()])?;
@@ -204,12 +235,13 @@ fn starting_point(
     let (examples, two) =
         (Examples::new(training)?, AugmentSpec { views: 2, ..loader.augment.clone() });
     let mut features = Vec::new();
-    let rows = examples.branches(frozen, (&two, loader.input), &mut features, *progress)?;
+    let rows = examples.branches(frozen, (&two, loader.input), &mut features, *task)?;
     examples.check_rows(&rows)?;
     let penalty = if let HeadSpec::Ridge { ridge, .. } = head { *ridge } else { RIDGE };
     let mut heads = Vec::new();
     for mut features in features {
-        let (mut head, held_out) = ridge(&mut features, &rows, loader.labels.len(), penalty, &())?;
+        let (mut head, held_out) =
+            ridge(&mut features, &rows, loader.labels.len(), penalty, task.reporting_to(&()))?;
         head.scale(held_out.gain());
         heads.extend(head.parts().concat());
     }

@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 
-use super::{Classifier, Evaluation, evaluate};
+use super::{Evaluation, evaluate};
 use crate::dataset::{Dataset, Trial};
-use crate::{Progress, Result};
+use crate::{Classifier, Result, Task};
 
 /// A figure over several trials.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Scatter {
     /// Its mean.
     pub mean: f64,
@@ -24,10 +25,10 @@ impl TrialResults {
     pub fn measure(
         trials: &[Trial],
         mut learn: impl FnMut(&Dataset) -> Result<Classifier>,
-        progress: &dyn Progress,
+        task: Task,
     ) -> Result<Self> {
         let run = |(index, Trial { train, test }): (usize, &Trial)| {
-            let result = evaluate(&learn(train)?, test, progress)?;
+            let result = evaluate(&learn(train)?, test, task)?;
             log::info!("trial {} of {}: {:.1}%", index + 1, trials.len(), 100.0 * result.accuracy);
             Ok(result)
         };

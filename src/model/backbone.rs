@@ -8,14 +8,15 @@ mod plain;
 use std::collections::HashSet;
 use std::path::Path;
 
+use layers::Layers;
 use serde::{Deserialize, Serialize};
 use tract_onnx::pb::NodeProto;
 
 use super::foreign::{Foreign, feed};
 use super::graph::Graph;
 use super::{BackboneSpec, InputSpec, MAX_MODEL_BYTES, Taps, hub};
+use crate::error::{Hint, Problem};
 use crate::{Error, Result, files};
-use layers::Layers;
 
 /// Starts the name of each of a backbone's initialisers.
 pub(crate) const PREFIX: &str = "backbone.";
@@ -23,6 +24,7 @@ pub(crate) const PREFIX: &str = "backbone.";
 /// The networks that Fathom builds from `.safetensors` weights, named as timm names them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Architecture {
     /// EfficientNet-B0 to B7.
     Efficientnet,
@@ -92,12 +94,13 @@ impl Backbone {
     }
 
     /// The taps that a recipe asks for.
-    pub fn select(&self, taps: &Taps) -> Result<Vec<Tap>, String> {
+    pub fn select(&self, taps: &Taps) -> Result<Vec<Tap>, Problem> {
         let stages: Vec<_> = self.taps.iter().filter(|tap| tap.stage).cloned().collect();
         let missing = |what: String| {
             let last = &self.taps[self.taps.len().saturating_sub(16)..];
             let names: Vec<_> = last.iter().map(|tap| tap.name.as_str()).collect();
-            format!("{} has no {what}; its last taps are {}", self.origin, names.join(", "))
+            format!("{} has no {what}", self.origin)
+                .hint(format!("its last taps are {}", names.join(", ")))
         };
         let find = |name: &String| {
             let tap = self.taps.iter().find(|tap| tap.name == *name);
@@ -124,7 +127,7 @@ fn read_weights(path: &Path, sha256: Option<&str>) -> Result<Vec<u8>> {
     }
 }
 
-fn from_weights(kind: Architecture, bytes: &[u8], input: &InputSpec) -> Result<Built, String> {
+fn from_weights(kind: Architecture, bytes: &[u8], input: &InputSpec) -> Result<Built, Problem> {
     let (mut layers, image) = Layers::new(bytes, [input.height, input.width])?;
     let name = image.tensor.clone();
     match kind {
@@ -140,10 +143,10 @@ fn from_weights(kind: Architecture, bytes: &[u8], input: &InputSpec) -> Result<B
 }
 
 fn from_onnx(path: &Path, input: &InputSpec) -> Result<Built> {
-    let fail = |problem| Error::model(&path.display().to_string(), problem);
+    let fail = |problem: Problem| Error::model(&path.display().to_string(), problem);
     let Foreign { mut graph, inputs, outputs } = Foreign::read(path)?;
     let [image] = inputs.as_slice() else {
-        return Err(fail(format!("a backbone has one input, not {}", inputs.len())));
+        return Err(fail(format!("a backbone has one input, not {}", inputs.len()).into()));
     };
     feed(&mut graph, image, [1, 3, input.height, input.width]).map_err(fail)?;
     let tap = |name: &String| Tap {

@@ -6,7 +6,8 @@ use tract_onnx::pb::tensor_proto::DataType;
 use super::backbone::{self, Backbone};
 use super::graph::{float_tensor, floats};
 use super::recipe::BackboneSpec;
-use super::{MAX_MODEL_BYTES, ModelFile};
+use super::{BuiltInModel, MAX_MODEL_BYTES, ModelFile};
+use crate::error::{Hint, Problem};
 use crate::{Error, Result, files};
 
 macro_rules! head {
@@ -26,26 +27,22 @@ pub(super) const BUILT_IN_MODELS: [(&str, &[u8]); 3] =
 /// Tensors smaller than this keep their 32 bits in a head file.
 const NARROWED_FROM: usize = 4096;
 
-/// Whether `name` is that of a built-in model. A file or folder of that name is `./name`.
-pub fn is_built_in(name: &str) -> bool {
-    BUILT_IN_MODELS.iter().any(|(known, _)| *known == name)
-}
-
-pub(super) fn open(name: &str) -> Option<Result<ModelFile>> {
-    let (_, head) = BUILT_IN_MODELS.iter().find(|(known, _)| *known == name)?;
+pub(super) fn open(model: BuiltInModel) -> Result<ModelFile> {
+    let (name, head) = (model.name(), model.head());
     // A package holds them whole, so that a robot needs no network.
     let own = std::env::current_exe().unwrap_or_default();
     let installed = |kind| own.with_file_name(format!("../share/fathom/models/{name}.{kind}"));
     let read = |kind| files::read(&installed(kind), MAX_MODEL_BYTES);
     let remedy = "this build keeps its models there, so copy its folder `share` along with it";
-    Some(if installed("onnx").is_file() {
+    if installed("onnx").is_file() {
         read("onnx").and_then(|bytes| ModelFile::from_bytes(name, &bytes))
     } else if head.is_empty() {
-        let head = read("head").map_err(|error| Error::model(name, format!("{error}; {remedy}")));
+        let head =
+            read("head").map_err(|error| Error::model(name, Problem::from(error).hint(remedy)));
         head.and_then(|head| ModelFile::from_head(name, &head))
     } else {
         ModelFile::from_head(name, head)
-    })
+    }
 }
 
 impl ModelFile {

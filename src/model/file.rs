@@ -7,14 +7,18 @@ use tract_onnx::pb::{ModelProto, StringStringEntryProto};
 
 use super::builtin::{self, BUILT_IN_MODELS};
 use super::metadata::{FORMAT_VERSION, Metadata, PREFIX};
-use super::protobuf;
+use super::{ModelName, protobuf};
+use crate::error::{Hint, Problem};
 use crate::files::{self, OutputFile, OutputKind};
 use crate::{Error, Result};
 
 /// The largest model or weights file.
 pub const MAX_MODEL_BYTES: u64 = 1 << 30;
 
-const DAMAGED: &str = "it is damaged or cut short; copy it again, or remake it";
+/// `cause`, or else damage.
+fn damaged(cause: &str) -> Problem {
+    format!("{cause}, or it is damaged or cut short").hint("copy it again, or remake it")
+}
 
 /// A model as it is stored: a graph and its metadata. [`Model`](crate::Model) runs one.
 #[derive(Clone)]
@@ -35,43 +39,50 @@ impl ModelFile {
 
     /// Opens a built-in model by name, downloading its backbone the first time, or else a file.
     pub fn open(name: &str) -> Result<Self> {
-        if let Some(model) = builtin::open(name) {
-            return model;
+        Self::named(&name.into())
+    }
+
+    /// As [`Self::open`], for a name that is parsed already.
+    pub fn named(name: &ModelName) -> Result<Self> {
+        match name {
+            ModelName::BuiltIn(model) => builtin::open(*model),
+            ModelName::File(path) if path.is_file() => {
+                Self::from_bytes(&name.to_string(), &files::read(path, MAX_MODEL_BYTES)?)
+            }
+            ModelName::File(path) => {
+                let known = BUILT_IN_MODELS.map(|(name, _)| name).join(", ");
+                let problem =
+                    "no such file or folder".hint(format!("the built-in ones are {known}"));
+                Err(Error::model(&name.to_string(), problem).with_path(path))
+            }
         }
-        let path = Path::new(name);
-        if !path.is_file() {
-            let known = BUILT_IN_MODELS.map(|(name, _)| name).join(", ");
-            return Err(Error::model(
-                name,
-                format!("no such file or folder; the built-in ones are {known}"),
-            ));
-        }
-        Self::from_bytes(name, &files::read(path, MAX_MODEL_BYTES)?)
     }
 
     /// Reads a model file's bytes, checking their version and checksum.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
-        let fail = |problem: &str| Error::model(name, problem);
+        let fail = |problem: Problem| Error::model(name, problem);
         let mut onnx = protobuf::decode(bytes)
-            .map_err(|problem| fail(&problem))?
-            .ok_or_else(|| fail(&format!("not an ONNX file, or {DAMAGED}")))?;
+            .map_err(|problem| fail(problem.into()))?
+            .ok_or_else(|| fail(damaged("not an ONNX file")))?;
         let entries = std::mem::take(&mut onnx.metadata_props);
         if !entries.iter().any(|entry| entry.key.starts_with(PREFIX)) {
-            return Err(fail("plain ONNX, with no Fathom metadata; `fathom import` adds it"));
+            return Err(fail(
+                "plain ONNX, with no Fathom metadata".hint("`fathom import` adds it"),
+            ));
         }
         let format = entries.iter().find(|entry| entry.key == format!("{PREFIX}format"));
         if let Some(format) = format.and_then(|entry| entry.value.parse::<u32>().ok())
             && format > FORMAT_VERSION
         {
-            return Err(fail(&format!(
-                "its format {format} is newer than this release reads ({FORMAT_VERSION}); \
-                 upgrade Fathom"
-            )));
+            return Err(fail(
+                format!("its format {format} is newer than this release reads ({FORMAT_VERSION})")
+                    .hint("upgrade Fathom"),
+            ));
         }
         let checksum = verified_checksum(bytes)
-            .ok_or_else(|| fail(&format!("its checksum is wrong: it was edited, or {DAMAGED}")))?;
+            .ok_or_else(|| fail(damaged("its checksum is wrong: it was edited")))?;
         let metadata = Metadata::from_entries(&entries)
-            .map_err(|problem| fail(&format!("bad metadata: {problem}; remake it")))?;
+            .map_err(|problem| fail(format!("bad metadata: {problem}").hint("remake it")))?;
         Ok(Self { name: name.into(), metadata, onnx, checksum })
     }
 
@@ -114,7 +125,7 @@ impl OutputKind {
     };
 
     /// A model file, even a damaged one: its second field says that Fathom produced it.
-    pub(crate) const ANY_MODEL: Self = Self {
+    pub const ANY_MODEL: Self = Self {
         name: "a Fathom model",
         recognise: |_, start| {
             start.get(2..).is_some_and(|rest| rest.starts_with(b"\x12\x06fathom"))

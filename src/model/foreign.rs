@@ -11,6 +11,7 @@ use tract_onnx::pb::{ModelProto, TensorProto, ValueInfoProto};
 
 use super::graph::{Graph, declared_shape};
 use super::{MAX_MODEL_BYTES, protobuf};
+use crate::error::{Hint, Problem, problem};
 use crate::{Error, Result, files};
 
 /// The oldest operator set in which the nodes that Fathom adds mean what it expects.
@@ -25,24 +26,29 @@ pub(super) struct Foreign {
 
 impl Foreign {
     pub fn read(path: &Path) -> Result<Self> {
-        let fail = |problem: String| Error::model(&path.display().to_string(), problem);
-        let onnx = protobuf::decode(&files::read(path, MAX_MODEL_BYTES)?).map_err(&fail)?;
+        let fail = |problem: Problem| Error::model(&path.display().to_string(), problem);
+        let onnx = protobuf::decode(&files::read(path, MAX_MODEL_BYTES)?)
+            .map_err(|why| fail(why.into()))?;
         let Some(ModelProto { graph: Some(mut graph), opset_import, ir_version, .. }) = onnx else {
-            return Err(fail("not an ONNX file, or cut short; export it again".into()));
+            return Err(fail("not an ONNX file, or cut short".hint("export it again")));
         };
         let standard = |domain: &str| ["", "ai.onnx"].contains(&domain);
         let opset = opset_import.iter().find(|set| standard(&set.domain)).map_or(0, |s| s.version);
         if opset < OLDEST_OPSET {
-            return Err(fail(format!("opset {opset} is too old; export it again at opset 17")));
+            return Err(fail(
+                format!("opset {opset} is too old").hint("export it again at opset 17"),
+            ));
         }
         let nested =
             |node: &tract_onnx::pb::NodeProto| node.attribute.iter().any(|a| a.g.is_some());
         if let Some(node) = graph.node.iter().find(|n| !standard(&n.domain) || nested(n)) {
-            return Err(fail(format!(
-                "node {} uses the operator {}, which is not supported; export the network again \
-                 with standard ONNX operators and no control flow",
-                node.name, node.op_type
-            )));
+            return Err(fail(
+                format!(
+                    "node {} uses the operator {}, which is not supported",
+                    node.name, node.op_type
+                )
+                .hint("export the network again with standard ONNX operators and no control flow"),
+            ));
         }
         let mut room = MAX_MODEL_BYTES;
         for tensor in graph.initializer.iter_mut().filter(|t| !t.external_data.is_empty()) {
@@ -70,7 +76,7 @@ pub(super) fn feed(
     graph: &mut Graph,
     input: &ValueInfoProto,
     shape: [usize; 4],
-) -> Result<(), String> {
+) -> Result<(), Problem> {
     const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
     let declared = declared_shape(input);
     let fits = |shape: [usize; 4]| {
@@ -88,22 +94,25 @@ pub(super) fn feed(
     }
     let sides: Vec<_> = declared.iter().map(|d| d.map_or("?".into(), |d| d.to_string())).collect();
     Err(format!(
-        "its input {} is {}, but the recipe makes {}; change the recipe's [input]",
+        "its input {} is {}, but the recipe makes {}",
         input.name,
         sides.join("x"),
         shape.map(|side| side.to_string()).join("x")
-    ))
+    )
+    .hint("change the recipe's [input]"))
 }
 
 /// Moves a tensor's bytes in from the file beside the network, as PyTorch's exporter writes it.
-fn inline(tensor: &mut TensorProto, folder: &Path, room: &mut u64) -> Result<(), String> {
+fn inline(tensor: &mut TensorProto, folder: &Path, room: &mut u64) -> Result<(), Problem> {
     let entries: HashMap<_, _> = tensor.external_data.drain(..).map(|e| (e.key, e.value)).collect();
     let location = Path::new(entries.get("location").map_or("", String::as_str));
     let path = folder.join(location);
     if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-        return Err(format!("its weights are outside its folder, in {}", location.display()));
+        return Err(format!("its weights are outside its folder, in {}", location.display()).into());
     }
-    let unreadable = |e| format!("its weights in {} cannot be read: {e}", path.display());
+    let unreadable = |cause| {
+        problem(cause).after(format_args!("its weights in {} cannot be read: ", path.display()))
+    };
     let file = File::open(&path).map_err(unreadable)?;
     let number = |key| entries.get(key).and_then(|value| value.parse::<u64>().ok());
     let offset = number("offset").unwrap_or(0);
@@ -111,7 +120,7 @@ fn inline(tensor: &mut TensorProto, folder: &Path, room: &mut u64) -> Result<(),
     let length = number("length").unwrap_or(rest);
     *room = room.checked_sub(length).ok_or("its weights are over the limit of 1 GiB")?;
     if length > rest {
-        return Err(format!("its weights in {} are cut short", path.display()));
+        return Err(format!("its weights in {} are cut short", path.display()).into());
     }
     tensor.raw_data = vec![0; length as usize];
     tensor.data_location = None;

@@ -2,10 +2,12 @@
 
 mod download;
 
+use download::{Download, Failure, variable};
+
 use super::MAX_MODEL_BYTES;
 use super::backbone::Architecture;
-use crate::{Error, Result, files};
-use download::{Download, Failure, variable};
+use crate::error::{Hint, problem};
+use crate::{Error, ErrorKind, Result, files};
 
 const MAIN: &str = "main";
 
@@ -110,11 +112,23 @@ pub(super) fn fetch(name: &str, sha256: &str) -> Result<Vec<u8>> {
         }
     };
     let bytes = fetched.map_err(|failure| {
-        let (url, problem, cache) = (url(revision), failure.to_string(), cache.clone());
-        match is_damaged {
-            true => Error::DamagedWeights { cache, sha256: sha256.into(), url, problem },
-            false => Error::Download { url, problem, cache },
-        }
+        let (url, cache, problem) = (url(revision), cache.display(), problem(failure));
+        let problem = if is_damaged {
+            let damaged = |why: &str| {
+                format!(
+                    "the cached weights {cache} are damaged: they do not have the SHA-256 {sha256}, \
+                     and no others can be fetched ({why})"
+                )
+            };
+            let hint = format!("copy {url} there, or connect to a network and run this again");
+            problem.reworded(damaged).hint(hint)
+        } else {
+            problem.after(format_args!("cannot download {url}: ")).hint(format!(
+                "check the network, or copy that file to {cache}, or run `fathom export` on a \
+                 connected machine and name the file that it writes"
+            ))
+        };
+        Error::of(ErrorKind::Download, problem)
     })?;
     match files::write_with_folders(&cache, &bytes) {
         Ok(()) => log::info!("saved {name} as {}", cache.display()),

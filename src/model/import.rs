@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use fathom_engine::{Engine, EngineError, EngineOptions};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tract_onnx::pb::ModelProto;
@@ -11,7 +12,8 @@ use super::backbone::{copy_stream, share_weights};
 use super::foreign::{Foreign, feed};
 use super::graph::{Attribute, Graph, input_ports, port};
 use super::{InputSpec, SCORES};
-use crate::engine::{Engine, EngineError, EngineOptions, Spread};
+use crate::error::{Hint, Problem};
+use crate::model::engine_error;
 use crate::{Error, Result};
 
 /// Operators whose outputs are values of their first input: moved, chosen or rounded.
@@ -34,16 +36,14 @@ pub(crate) fn imported_graph(
     labels: &[String],
 ) -> Result<(ModelProto, Vec<String>)> {
     let name = path.display().to_string();
-    let fail = |problem: String| Error::model(&name, problem);
+    let fail = |problem: Problem| Error::model(&name, problem);
     let Foreign { mut graph, mut inputs, outputs } = Foreign::read(path)?;
     let wanted = input.tensors();
     if inputs.len() != wanted.len() {
-        return Err(fail(format!(
-            "it has {} inputs, but the recipe makes {}; set input.layout to color, depth, stacked \
-             or both",
-            inputs.len(),
-            wanted.len()
-        )));
+        return Err(fail(
+            format!("it has {} inputs, but the recipe makes {}", inputs.len(), wanted.len())
+                .hint("set input.layout to color, depth, stacked or both"),
+        ));
     }
     inputs.sort_by_key(|input| input.name.to_lowercase().contains("depth"));
     for (declared, &(_, channels)) in inputs.iter().zip(&wanted) {
@@ -58,12 +58,12 @@ pub(crate) fn imported_graph(
     graph.nodes = copy_stream(&graph.nodes, "network", &names);
     let mut scores = graph.reshape(&format!("network/{output}"), &[1, -1]);
     let bare = graph.clone().into_onnx(input_ports(input), vec![port(&scores, &[])]);
-    let answers = probe(&bare).map_err(Error::engine(&name))?;
+    let answers = probe(&bare).map_err(engine_error(&name))?;
     if let Some(count) = answers.iter().map(Vec::len).find(|&count| count != labels.len()) {
         let labels = labels.len();
-        return Err(fail(format!(
-            "it gives {count} scores for {labels} labels; list one label a score"
-        )));
+        return Err(fail(
+            format!("it gives {count} scores for {labels} labels").hint("list one label a score"),
+        ));
     }
     let all = |test: fn(f32) -> bool| answers.iter().flatten().all(|&score| test(score));
     let are_distributions = answers.iter().all(|answer| is_distribution(answer));
@@ -83,9 +83,8 @@ pub(crate) fn imported_graph(
         }
         Ending::Softmax | Ending::Sigmoid => {
             return Err(fail(
-                "what follows its softmax or sigmoid gives values that are not probabilities; export \
-                 it without that step"
-                    .into(),
+                "what follows its softmax or sigmoid gives values that are not probabilities"
+                    .hint("export it without that step"),
             ));
         }
         _ => scores = graph.op_with("Softmax", &[&scores], &[("axis", Attribute::Int(1))]),
@@ -137,7 +136,7 @@ fn probe(onnx: &ModelProto) -> Result<Vec<Vec<f32>>, EngineError> {
         };
         let inputs: Vec<_> = engine.input_shapes().into_iter().map(noise).collect();
         let (inputs, mut outputs) = (Vec::from_iter(inputs.iter().map(Vec::as_slice)), Vec::new());
-        engine.run(&inputs, &mut outputs, Spread::Pool).map(|()| outputs.concat())
+        engine.run(&inputs, &mut outputs, crate::Threads::ONE).map(|()| outputs.concat())
     };
     (0..PROBES).map(answer).collect()
 }

@@ -9,6 +9,7 @@ const MAX_INPUT_SIDE: usize = 1024;
 /// Which inputs a network has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Layout {
     /// Two inputs: colour, then depth.
     #[default]
@@ -24,6 +25,7 @@ pub enum Layout {
 /// How depth becomes image channels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum DepthEncoding {
     /// Depth, gradient magnitude and gradient direction (Zaki et al., equation 1).
     #[default]
@@ -41,6 +43,7 @@ pub enum DepthEncoding {
 /// The depth input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct DepthSpec {
     /// How depth becomes channels.
     pub encoding: DepthEncoding,
@@ -72,6 +75,7 @@ impl Default for DepthSpec {
 /// A network's inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct InputSpec {
     /// What the model looks at.
     pub target: Target,

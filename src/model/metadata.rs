@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
+use fathom_engine::{Precision, Ranges};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tract_onnx::pb::StringStringEntryProto;
 
 use super::input::InputSpec;
-use crate::engine::{Precision, Ranges};
 
 /// The newest model format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -22,6 +22,7 @@ pub(super) const PREFIX: &str = "fathom.";
 /// How a model turns pixels into features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum MethodKind {
     /// Two streams that meet in bilinear branches.
     Bilinear,
@@ -34,6 +35,7 @@ pub enum MethodKind {
 /// What a branch pools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Pooling {
     /// The outer product of the two streams.
     Bilinear,
@@ -48,6 +50,7 @@ pub enum Pooling {
 
 /// One feature matrix of unit norm. The graph calls the `i`th one `branch{i}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Branch {
     /// The tap point in the backbone.
     pub tap: String,
@@ -61,6 +64,7 @@ pub struct Branch {
 
 /// What the model gave for the test frame when it was written.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct KnownAnswer {
     /// Evenly spaced values of the embedding or, without one, of the centred log scores.
     pub values: Vec<f32>,
@@ -92,6 +96,7 @@ pub struct Metadata {
     /// The licence of those weights.
     pub licence: String,
     /// The activation ranges that narrow arithmetic needs.
+    #[doc(hidden)]
     pub ranges: Ranges,
     /// Whether int8 was run, and agreed with f32 closely enough for it or f16 to be the default.
     pub narrow_by_default: bool,

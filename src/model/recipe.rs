@@ -8,6 +8,7 @@ use toml::{Table, Value};
 use super::TrainSpec;
 use super::backbone::Architecture;
 use super::input::{InputSpec, first_broken};
+use crate::error::Hint;
 use crate::{Error, Result, files};
 
 const BUILT_IN: [(&str, &str); 5] = [
@@ -21,6 +22,7 @@ const BUILT_IN: [(&str, &str); 5] = [
 /// Everything that decides a model, apart from its data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Recipe {
     /// The built-in name or file that this was read from.
     #[serde(skip)]
@@ -44,6 +46,7 @@ pub struct Recipe {
 /// Where a backbone comes from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct BackboneSpec {
     /// A Hugging Face name, a `.safetensors` file, a folder that holds `model.safetensors`, or an
     /// `.onnx` file.
@@ -59,6 +62,7 @@ pub struct BackboneSpec {
 /// Some of a backbone's tap points.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "a list of tap names, or a number of stages counted from the last")]
+#[non_exhaustive]
 pub enum Taps {
     /// So many stages, up to the last.
     Last(usize),
@@ -69,6 +73,7 @@ pub enum Taps {
 /// The features taken from the two streams.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct BranchSpec {
     /// Where colour and depth meet in a bilinear branch.
     pub bilinear: Taps,
@@ -98,6 +103,7 @@ impl Default for BranchSpec {
 /// The closed forms of an extreme learning machine's output weights (Zaki et al., equation 9).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum ElmForm {
     /// Whichever of `primal` and `dual` solves the smaller system. They give the same weights.
     #[default]
@@ -113,6 +119,7 @@ pub enum ElmForm {
 /// The classifier.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub enum HeadSpec {
     /// Class-balanced ridge regression on the whole of every branch.
     Ridge {
@@ -155,6 +162,7 @@ impl Default for HeadSpec {
 /// The extra views made of each training sample.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct AugmentSpec {
     /// Views a sample, the unchanged one included. Large data sets get fewer.
     pub views: usize,
@@ -194,7 +202,7 @@ impl Recipe {
             let known = BUILT_IN.map(|(name, _)| name).join(", ");
             return Err(Error::recipe(
                 name,
-                format!("no such file; the built-in ones are {known}"),
+                "no such file".hint(format!("the built-in ones are {known}")),
             ));
         }
         let mut recipe = Self::parse(name, &files::read_text(path)?)?;

@@ -11,6 +11,7 @@ const SIDE: usize = 151;
 /// What one hierarchy looks at. Several channels in one cue are fused at patch level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Cue {
     /// Patches of grey.
     Intensity,
@@ -46,6 +47,7 @@ impl Cue {
 /// How the magnitudes of codes in a window become one (equations 7 to 9).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum CodePooling {
     /// Their mean.
     Average,
@@ -59,6 +61,7 @@ pub enum CodePooling {
 /// One layer of coding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct LayerSpec {
     /// The size of its dictionary.
     pub atoms: usize,
@@ -73,6 +76,7 @@ pub struct LayerSpec {
 /// A hierarchy for each cue. Their descriptors are concatenated, which is fusion at feature level.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct SparseSpec {
     /// The cues.
     pub cues: Vec<Cue>,

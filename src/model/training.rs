@@ -7,6 +7,7 @@ use super::input::first_broken;
 /// How the streams' gradients become steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Optimizer {
     /// Stochastic gradient descent with momentum, as in the paper.
     #[default]
@@ -18,6 +19,7 @@ pub enum Optimizer {
 /// How the learning rates change over a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Schedule {
     /// They rise over the first twentieth, and fall to 0 along half a cosine.
     #[default]
@@ -29,6 +31,7 @@ pub enum Schedule {
 /// What is passed down where a branch's gradient meets that of the later layers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum GradientRule {
     /// Their sum: the chain rule, for the sum of the branches' losses.
     #[default]
@@ -40,6 +43,7 @@ pub enum GradientRule {
 /// How to fine-tune.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct TrainSpec {
     /// The most passes over the data that change the streams.
     pub epochs: usize,

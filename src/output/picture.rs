@@ -10,11 +10,11 @@ use embedded_graphics::pixelcolor::Rgb888;
 use embedded_graphics::prelude::*;
 use embedded_graphics::primitives::{PrimitiveStyle, Rectangle};
 use embedded_graphics::text::{Baseline, Text};
+pub use file::save_picture;
 
 use super::text::caption;
 use crate::frame::ColorImage;
 use crate::runtime::Recognition;
-pub use file::save_picture;
 
 const PALETTE: [Rgb888; 6] = [
     Rgb888::new(255, 200, 40),

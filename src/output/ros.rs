@@ -7,13 +7,14 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::messages;
+use teaching::Teaching;
+
+use super::{Output, messages};
 use crate::runtime::{Health, Recognition, Teacher};
 use crate::source::Stop;
 use crate::wire::dds::{self, Node, Writer};
 use crate::wire::messages::{Classification, Detection2DArray, Detection3DArray, DiagnosticArray};
 use crate::{Error, Result};
-use teaching::Teaching;
 
 /// Results that may wait for the sending thread. More are left out.
 const QUEUE: usize = 32;
@@ -91,6 +92,17 @@ impl Ros {
         if self.queue.as_ref().is_some_and(|queue| queue.try_send(all).is_err()) {
             log::debug!("result {} is not published", result.index);
         }
+    }
+}
+
+impl Output for Ros {
+    fn write(&mut self, result: &Recognition) -> Result<()> {
+        self.publish(result);
+        Ok(())
+    }
+
+    fn may_wait(&self) -> bool {
+        false
     }
 }
 

@@ -10,15 +10,18 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use access::Access;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use routes::Site;
 use tokio::sync::watch;
 
-use crate::runtime::{Health, Recognition, Teacher, yield_to_frames};
-use crate::{Error, Result};
-use access::Access;
-use routes::Site;
+use super::Output;
+use crate::error::{Hint, problem};
+use crate::runtime::{Health, Recognition, Teacher};
+use crate::workers::yield_to_frames;
+use crate::{Error, ErrorKind, Result};
 
 /// Beyond this many connections, the oldest is closed.
 const MAX_CONNECTIONS: usize = 64;
@@ -58,7 +61,10 @@ impl ViewerAddress {
             listener.set_nonblocking(true)?;
             Ok(Self { address: listener.local_addr()?, listener, access })
         };
-        listen().map_err(|cause| Error::Listen { address, cause })
+        listen().map_err(|cause: std::io::Error| {
+            let problem = problem(cause).after(format_args!("cannot listen at {address}: "));
+            Error::of(ErrorKind::Listen, problem.hint("give `view` another port or address"))
+        })
     }
 
     /// What to open in a browser, with the token if there is one.
@@ -84,12 +90,15 @@ impl ViewerAddress {
             })
         };
         let thread = start().map_err(Error::system("start the viewer"))?;
-        Ok(Viewer { results: Some(results), thread: Some(thread) })
+        Ok(Viewer(Arc::new(Server { results: Some(results), thread: Some(thread) })))
     }
 }
 
-/// The running page. Dropping it closes its port.
-pub struct Viewer {
+/// The running page. Clones share it, and dropping the last closes its port.
+#[derive(Clone)]
+pub struct Viewer(Arc<Server>);
+
+struct Server {
     results: Option<watch::Sender<Option<Arc<Recognition>>>>,
     thread: Option<JoinHandle<()>>,
 }
@@ -97,11 +106,22 @@ pub struct Viewer {
 impl Viewer {
     /// Makes this the result that browsers get next. It never waits for them.
     pub fn publish(&self, result: &Recognition) {
-        self.results.iter().for_each(|to| _ = to.send_replace(Some(Arc::new(result.clone()))));
+        self.0.results.iter().for_each(|to| _ = to.send_replace(Some(Arc::new(result.clone()))));
     }
 }
 
-impl Drop for Viewer {
+impl Output for Viewer {
+    fn write(&mut self, result: &Recognition) -> Result<()> {
+        self.publish(result);
+        Ok(())
+    }
+
+    fn may_wait(&self) -> bool {
+        false
+    }
+}
+
+impl Drop for Server {
     fn drop(&mut self) {
         self.results = None;
         let _ = self.thread.take().map(JoinHandle::join);

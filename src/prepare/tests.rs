@@ -18,7 +18,7 @@ fn frame(width: usize, height: usize, depth: impl FnMut(usize, usize) -> u16) ->
 
 fn planes(spec: &InputSpec, subject: Subject) -> Option<Vec<f32>> {
     let mut prepared = Prepared::default();
-    prepared.fill(spec, &subject, Spread::Serial).unwrap().then_some(prepared.planes)
+    prepared.fill(spec, &subject, Threads::ONE).unwrap().then_some(prepared.planes)
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Refusing calibration that is plainly wrong, which would give no objects or wrong sizes.
 
+use crate::error::{Hint, Problem};
 use crate::frame::{Camera, DepthScale, Frame, Intrinsics};
 use crate::geometry::{Finder, FinderSettings, Found};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// No pinhole sees farther from its axis than this tangent, which is 80 degrees.
 const WIDEST: f32 = 5.7;
@@ -37,6 +38,8 @@ const LIVE_FRAMES: u32 = 90;
 /// The units that cameras and data sets use.
 const COMMON_UNITS: [f32; 4] = [1000.0, 10_000.0, 5000.0, 4000.0];
 
+const TRUST: &str = "if the calibration is right, pass `trust_calibration`";
+
 /// Judges each new calibration, until a frame has shown it to be plausible.
 #[derive(Default)]
 pub(super) struct CalibrationCheck {
@@ -47,14 +50,14 @@ pub(super) struct CalibrationCheck {
 }
 
 impl CalibrationCheck {
-    /// Whether the `found` objects, which `finder` found with `camera`, can be believed. A live
-    /// frame in doubt is answered with none.
+    /// Whether objects that are placed with `camera` can be believed. A live frame in doubt is
+    /// answered with none. `found` is how many `finder` finds in the frame, if it has looked.
     pub fn check(
         &mut self,
         frame: &Frame,
         camera: Camera,
         finder: &mut Finder,
-        found: usize,
+        found: Option<usize>,
     ) -> Result<bool> {
         if self.passed == Some(camera) {
             (self.doubts, self.doubt) = (0, None);
@@ -64,6 +67,7 @@ impl CalibrationCheck {
         let is_known = self.passed.is_some_and(|passed| passed.depth_scale == camera.depth_scale);
         if problem.is_none() && !is_known && !frame.unit_is_measured {
             let Some(depths_m) = depths_m(frame, camera.depth_scale) else { return Ok(true) };
+            let found = found.unwrap_or_else(|| finder.find(frame.depth(), &camera).len());
             problem = wrong_unit(frame, camera, depths_m, finder, found);
             if problem.is_none() && depths_m[0] > finder.range_m().1 {
                 log::warn!(
@@ -79,7 +83,7 @@ impl CalibrationCheck {
         };
         self.doubts = self.doubts.saturating_add(1);
         let name = frame.name.clone().unwrap_or_else(|| "this frame".into());
-        let error = Error::Miscalibrated { frame: name, problem };
+        let error = Error::of(ErrorKind::Miscalibrated, problem.after(format_args!("{name}: ")));
         if frame.received.is_none() || self.doubts >= LIVE_FRAMES {
             return Err(error);
         } else if self.doubt.is_none() {
@@ -109,7 +113,7 @@ impl CalibrationCheck {
     }
 }
 
-fn wrong_lens(frame: &Frame, lens: Intrinsics) -> Option<String> {
+fn wrong_lens(frame: &Frame, lens: Intrinsics) -> Option<Problem> {
     let Intrinsics { fx, fy, cx, cy, .. } = lens;
     let (width, height) = (frame.bounds().width() as f32, frame.bounds().height() as f32);
     let axes = [(fx, cx, width), (fy, cy, height)];
@@ -119,7 +123,7 @@ fn wrong_lens(frame: &Frame, lens: Intrinsics) -> Option<String> {
     let is_whole = width.min(height) >= 120.0
         && WHOLE_SHAPES.iter().any(|own| (shape / own - 1.0).abs() < 0.01);
     let cause = if any(&|focal, _, side| side / 2.0 > WIDEST * focal) {
-        "its focal length is too short for pixels; it may be in millimetres, or a share of the size"
+        "its focal length is too short for pixels, so it may be in millimetres, or a share of the size"
     } else if frame.is_crop {
         return None;
     } else if !any(&|focal, _, side| side > NARROWEST * focal) {
@@ -131,13 +135,16 @@ fn wrong_lens(frame: &Frame, lens: Intrinsics) -> Option<String> {
     {
         "its numbers may be in another order than fx,fy,cx,cy"
     } else if is_whole && any(&|_, centre, side| (centre / side - 0.5).abs() > OFF_CENTRE) {
-        "its centre is far from the image's middle; it may be for another resolution"
+        "its centre is far from the image's middle, so it may be for another resolution"
     } else {
         return None;
     };
-    Some(format!(
-        "the intrinsics {fx},{fy},{cx},{cy} do not fit an image of {width}x{height}: {cause}"
-    ))
+    Some(
+        format!(
+            "the intrinsics {fx},{fy},{cx},{cy} do not fit an image of {width}x{height}: {cause}"
+        )
+        .hint(TRUST),
+    )
 }
 
 /// The nearest depth that is not a stray pixel, and the median.
@@ -157,7 +164,7 @@ fn wrong_unit(
     [nearest_m, median_m]: [f32; 2],
     finder: &mut Finder,
     found: usize,
-) -> Option<String> {
+) -> Option<Problem> {
     let (stated, (near_m, far_m)) = (camera.depth_scale.units_per_metre(), finder.range_m());
     let is_close = median_m < CLOSE_M && near_m >= FinderSettings::default().range_m.0;
     let is_wide = camera.intrinsics.fx < WIDE_LENS * frame.bounds().width() as f32;
@@ -169,9 +176,11 @@ fn wrong_unit(
     }
     let objects_in = |units: f32| {
         let camera = Camera { depth_scale: DepthScale::new(units).ok()?, ..camera };
-        let is_unlike_a_room = |Found { plane, .. }: &&Found| match plane.normal.z.abs() > FACING {
-            true => nearest_m > FARTHEST_WALL_M,
-            false => plane.offset_m * units / stated > HIGHEST_CAMERA_M,
+        let is_unlike_a_room = |Found { plane, .. }: &&Found| {
+            plane.is_some_and(|plane| match plane.normal.z.abs() > FACING {
+                true => nearest_m > FARTHEST_WALL_M,
+                false => plane.offset_m * units / stated > HIGHEST_CAMERA_M,
+            })
         };
         let objects = finder.find(frame.depth(), &camera);
         Some((objects.iter().filter(|own| units < stated || is_unlike_a_room(own)).count(), units))
@@ -180,12 +189,12 @@ fn wrong_unit(
     let others = COMMON_UNITS.into_iter().chain([stated * 10.0, stated / 10.0]).filter(differs);
     let better = others.filter_map(objects_in).rev().max_by_key(|(count, _)| *count);
     let advice = match better.filter(|(count, _)| *count > 0) {
-        Some((_, units)) => format!("objects are found with --depth-scale {units}"),
-        None if impossible => "pass --depth-scale UNITS_PER_METRE".into(),
+        Some((_, units)) => format!("objects are found with `depth_scale = {units}`"),
+        None if impossible => "pass `depth_scale = UNITS_PER_METRE`".into(),
         None => return None,
     };
     Some(format!(
         "the depth unit is wrong: at {stated} units a metre, the view starts at {nearest_m:.3} m \
-         and its median is {median_m:.3} m; {advice}"
-    ))
+         and its median is {median_m:.3} m"
+    ).hint(format!("{advice}; {TRUST}")))
 }

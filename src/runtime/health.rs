@@ -1,16 +1,18 @@
 //! How a run is going.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use heapless::HistoryBuf;
 use serde::Serialize;
 
-use crate::board::{Heat, Usage};
+use super::{Heat, Usage};
 use crate::files::OutputKind;
-use crate::source::{State, Vitals, lock};
+use crate::source::{State, Vitals};
+use crate::workers::lock;
 
 /// Latency is taken over this many of the last results.
 const RESULTS: usize = 1024;
@@ -44,6 +46,7 @@ struct Tally {
 /// Percentiles of the time from a frame's arrival to its result, in milliseconds.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub struct Latency {
     pub p50: f64,
     pub p90: f64,
@@ -52,7 +55,8 @@ pub struct Latency {
 }
 
 impl Latency {
-    pub(crate) fn of(mut times: Vec<Duration>) -> Self {
+    /// Those of `times`.
+    pub fn of(mut times: Vec<Duration>) -> Self {
         times.sort();
         let at = |share: f64| {
             let rank = ((times.len() as f64 * share) as usize).min(times.len().saturating_sub(1));
@@ -78,7 +82,7 @@ pub struct HealthReport {
     pub results: u64,
     /// Frames that a newer one replaced, or that were damaged or had no partner.
     pub dropped: u64,
-    /// Results that were not printed, because their reader had fallen far behind.
+    /// Results that an output never got, because it or its reader had fallen far behind.
     pub lost_lines: u64,
     /// How often the capture program was started again.
     pub restarts: u64,
@@ -159,7 +163,7 @@ impl Health {
     }
 
     /// Counts a result that its reader will never get, and logs the first.
-    pub fn count_lost_line(&self) {
+    pub(crate) fn count_lost_line(&self) {
         let mut tally = lock(&self.tally);
         tally.lost_lines += 1;
         if tally.lost_lines == 1 {

@@ -21,7 +21,7 @@ pub(super) type Few<T> = heapless::Vec<T, MAX_OBJECTS>;
 
 /// What tells one object from another without classifying it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Look {
+pub(super) struct Appearance {
     pub position_m: Vec3,
     pub up: Vec3,
     /// The longest side, and the height.
@@ -29,7 +29,7 @@ pub(super) struct Look {
     color: Vec3,
 }
 
-impl Look {
+impl Appearance {
     pub fn of(found: &Found, frame: &Frame) -> Self {
         let (rect, step) = (found.rect, (found.rect.area() / 256).isqrt().max(1));
         let (mut sum, mut count) = (Vec3::ZERO, 0.0f32);
@@ -44,17 +44,17 @@ impl Look {
         let size_m = [length.max(height), height];
         Self {
             position_m: found.position_m.into(),
-            up: found.plane.normal,
+            up: found.up(),
             size_m,
             color: sum / count.max(1.0),
         }
     }
 
     /// 0 for the same look, and 1 or more for what is surely another object.
-    pub fn unlikeness(&self, other: &Self) -> f32 {
+    pub fn difference(&self, other: &Self) -> f32 {
         let size = |i: usize| ((self.size_m[i] + 0.02) / (other.size_m[i] + 0.02)).ln().abs() / 0.6;
         let [own, others] =
-            [self, other].map(|look| (look.color + 20.0, look.color.element_sum() + 60.0));
+            [self, other].map(|own| (own.color + 20.0, own.color.element_sum() + 60.0));
         let tint = (own.0 / own.1).distance(others.0 / others.1) / 0.15;
         let brightness = (own.1 / others.1).ln().abs();
         size(0).max(size(1)).max(tint).max(brightness)
@@ -74,17 +74,21 @@ pub(super) struct Matching {
 }
 
 /// After a break in the stream, two thirds of what is seen must agree, and two objects at least.
-pub(super) fn match_objects(known: &[Look], seen: &[Look], continuous: bool) -> Matching {
+pub(super) fn match_objects(
+    known: &[Appearance],
+    seen: &[Appearance],
+    continuous: bool,
+) -> Matching {
     let mut pairs = Vec::new();
     for (k, s) in (0..known.len()).flat_map(|k| (0..seen.len()).map(move |s| (k, s))) {
-        let (unlikeness, apart_m) =
-            (known[k].unlikeness(&seen[s]), known[k].position_m.distance(seen[s].position_m));
-        if unlikeness < 1.0 && apart_m < LEAP_M {
-            pairs.push(Pair { known: k, seen: s, unlikeness, apart_m });
+        let (difference, apart_m) =
+            (known[k].difference(&seen[s]), known[k].position_m.distance(seen[s].position_m));
+        if difference < 1.0 && apart_m < LEAP_M {
+            pairs.push(Pair { known: k, seen: s, difference, apart_m });
         }
     }
     pairs.sort_by(|a, b| {
-        (a.unlikeness + a.apart_m / LEAP_M).total_cmp(&(b.unlikeness + b.apart_m / LEAP_M))
+        (a.difference + a.apart_m / LEAP_M).total_cmp(&(b.difference + b.apart_m / LEAP_M))
     });
     let scene = Candidates { known, seen, pairs: &pairs };
 
@@ -113,13 +117,13 @@ pub(super) fn match_objects(known: &[Look], seen: &[Look], continuous: bool) -> 
 struct Pair {
     known: usize,
     seen: usize,
-    unlikeness: f32,
+    difference: f32,
     apart_m: f32,
 }
 
 struct Candidates<'a> {
-    known: &'a [Look],
-    seen: &'a [Look],
+    known: &'a [Appearance],
+    seen: &'a [Appearance],
     pairs: &'a [Pair],
 }
 
@@ -152,7 +156,7 @@ impl Candidates<'_> {
             let expected = motion.transform_point3(self.known[pair.known].position_m);
             let miss = expected.distance(self.seen[pair.seen].position_m) / reach_m;
             (miss < 1.0)
-                .then_some((2.0 - 0.5 * (miss + pair.unlikeness + pair.apart_m / LEAP_M), pair))
+                .then_some((2.0 - 0.5 * (miss + pair.difference + pair.apart_m / LEAP_M), pair))
         });
         let mut graded: Vec<_> = graded.collect();
         graded.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use super::matching::{Few, Look, Matching, match_objects};
-use super::opinion::Opinion;
+use super::label_votes::LabelVotes;
+use super::matching::{Appearance, Few, Matching, match_objects};
 
 /// An object that has been out of sight for this long is forgotten.
 const OUT_OF_SIGHT: Duration = Duration::from_secs(2);
 
 pub(super) struct Track {
     pub id: u64,
-    pub opinion: Opinion,
+    pub votes: LabelVotes,
     /// Where it is thought to be, and how it looked when last seen.
-    pub look: Look,
+    pub appearance: Appearance,
     /// How it looked when it was last sent to be classified.
-    pub classified_as: Look,
+    pub classified_as: Appearance,
     /// Whether it was in the frame before this one too.
     pub followed: bool,
     seen_ns: u64,
@@ -29,38 +29,38 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
-    pub fn opinions(&mut self) -> impl Iterator<Item = &mut Opinion> {
-        self.tracks.iter_mut().map(|track| &mut track.opinion)
+    pub fn all_votes(&mut self) -> impl Iterator<Item = &mut LabelVotes> {
+        self.tracks.iter_mut().map(|track| &mut track.votes)
     }
 
     /// The track of each of `seen`, in order. `continuous` says whether the frame carries straight
     /// on from the last.
-    pub fn update(&mut self, seen: &[Look], stamp_ns: u64, continuous: bool) -> &mut [Track] {
+    pub fn update(&mut self, seen: &[Appearance], stamp_ns: u64, continuous: bool) -> &mut [Track] {
         let recent = |track: &Track| {
             stamp_ns
                 .checked_sub(track.seen_ns)
                 .is_some_and(|ns| u128::from(ns) <= OUT_OF_SIGHT.as_nanos())
         };
         self.tracks.retain(recent);
-        let known: Few<_> = self.tracks.iter().map(|track| track.look).collect();
+        let known: Few<_> = self.tracks.iter().map(|track| track.appearance).collect();
         let Matching { motion, known } = match_objects(&known, seen, continuous);
         let mut old: Few<_> = std::mem::take(&mut self.tracks).into_iter().map(Some).collect();
-        for (&look, known) in seen.iter().zip(known) {
+        for (&appearance, known) in seen.iter().zip(known) {
             let track = match known.and_then(|known| old[known].take()) {
                 Some(track) => Track {
-                    look,
+                    appearance,
                     followed: track.seen_ns == self.last_ns,
                     seen_ns: stamp_ns,
                     ..track
                 },
                 None => {
                     self.next_id += 1;
-                    let (id, opinion) = (self.next_id - 1, Opinion::default());
+                    let (id, votes) = (self.next_id - 1, LabelVotes::default());
                     Track {
                         id,
-                        opinion,
-                        look,
-                        classified_as: look,
+                        votes,
+                        appearance,
+                        classified_as: appearance,
                         followed: false,
                         seen_ns: stamp_ns,
                     }
@@ -70,7 +70,7 @@ impl Tracker {
         }
         // Those out of sight move with the camera, as many of them as there is room for.
         for track in old.into_iter().flatten() {
-            let _ = self.tracks.push(Track { look: track.look.moved(motion), ..track });
+            let _ = self.tracks.push(Track { appearance: track.appearance.moved(motion), ..track });
         }
         self.last_ns = stamp_ns;
         &mut self.tracks[..seen.len()]

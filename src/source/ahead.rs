@@ -1,27 +1,33 @@
 //! Decoding a file's next frame while its last is being recognised.
 
+use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use super::Source;
+use super::{Replay, Source, SourceOptions};
 use crate::frame::Frame;
-use crate::{Error, Result};
+use crate::{Error, Result, Workers};
 
 /// The same frames as its source gives, in the same order, read on a thread of its own.
-pub(super) struct Ahead {
+struct Ahead {
     /// Each answer, and how many frames had been dropped by then.
     answers: Receiver<(Result<Option<Frame>>, u64)>,
     dropped: u64,
 }
 
+/// Opens a recording, which is read ahead unless there is only one thread to use.
+pub(super) fn replay(path: &Path, options: &SourceOptions) -> Result<Box<dyn Source>> {
+    let alone = SourceOptions { workers: Workers::caller_alone(), ..options.clone() };
+    let replay = Replay::open(path, &alone)?;
+    Ok(match options.workers.frame().count() {
+        1 => Box::new(replay),
+        _ => Box::new(Ahead::over(replay)?),
+    })
+}
+
 impl Ahead {
-    /// `source` as it is, where there is only one thread to use.
-    pub fn over(mut source: impl Source + 'static) -> Result<Box<dyn Source>> {
-        if rayon::current_num_threads() == 1 {
-            return Ok(Box::new(source));
-        }
+    fn over(mut source: impl Source + 'static) -> Result<Self> {
         let (sender, answers) = sync_channel(1);
         let read = move || {
-            let _alone = alone().map_err(|error| drop(sender.send((Err(error), 0)))).ok()?;
             loop {
                 let answer = source.next_frame();
                 let ended = matches!(answer, Ok(None));
@@ -30,7 +36,7 @@ impl Ahead {
         };
         let thread = std::thread::Builder::new().name("reader".into());
         thread.spawn::<_, Option<()>>(read).map_err(Error::system("start a thread"))?;
-        Ok(Box::new(Self { answers, dropped: 0 }))
+        Ok(Self { answers, dropped: 0 })
     }
 }
 
@@ -44,11 +50,4 @@ impl Source for Ahead {
     fn dropped(&self) -> u64 {
         self.dropped
     }
-}
-
-/// Keeps the calling thread's parallel work to itself. Whoever reads its frames may be waiting
-/// inside the global pool, and could not lend it a thread.
-pub(super) fn alone() -> Result<rayon::ThreadPool> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build();
-    pool.map_err(|error| Error::system("start a thread")(std::io::Error::other(error)))
 }

@@ -8,10 +8,12 @@ use serde::Deserialize;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::{Yaml, YamlLoader};
 
-use super::{camera_info, lock};
+use super::camera_info;
+use crate::error::{Hint, Problem, problem};
 use crate::files::{read_long_text, read_text, stamp};
 use crate::frame::{DepthScale, Distortion, Intrinsics};
 use crate::wire::messages::{CameraInfo, RegionOfInterest};
+use crate::workers::lock;
 use crate::{Error, Result};
 
 /// The names of files that serve a whole folder, in the order in which they count.
@@ -48,7 +50,7 @@ pub(super) fn read(path: &Path, color: &Path) -> Result<Stated> {
     stated.map_err(|problem| Error::input(path, problem))
 }
 
-type Parsed<T> = Result<T, Box<dyn std::error::Error>>;
+type Parsed<T> = Result<T, Problem>;
 
 /// Open3D writes columns; a matrix typed by rows cannot be taken for one.
 fn pinhole(matrix: [f32; 9]) -> Parsed<Intrinsics> {
@@ -77,7 +79,7 @@ fn open3d(text: &str) -> Parsed<Stated> {
         #[serde(default)]
         distortion_coefficients: Vec<f32>,
     }
-    let file: Open3d = serde_json::from_str(text)?;
+    let file: Open3d = serde_json::from_str(text).map_err(problem)?;
     let matrix = match file.intrinsic_matrix {
         Some(Matrix::Flat(numbers)) => Some(numbers),
         Some(Matrix::Nested(rows)) => Some(bytemuck::cast(rows)),
@@ -113,7 +115,7 @@ fn bop_scene(path: &Path) -> Result<Arc<BopScene>> {
         return Ok(scene.clone());
     }
     let scene = serde_json::from_str(&read_long_text(path, MAX_BOP_BYTES)?);
-    let scene: Arc<BopScene> = Arc::new(scene.map_err(|error| Error::input(path, error))?);
+    let scene: Arc<BopScene> = Arc::new(scene.map_err(|error| Error::input(path, problem(error)))?);
     kept.truncate(15);
     kept.insert(0, (path.into(), stamp, scene.clone()));
     Ok(scene)
@@ -138,9 +140,9 @@ fn ros(text: &str) -> Parsed<Stated> {
     let text = text.strip_prefix("%YAML:1.0").unwrap_or(text);
     let (mut parser, mut depth) = (Parser::new_from_str(text), 0);
     loop {
-        match parser.next_token()?.0 {
+        match parser.next_token().map_err(problem)?.0 {
             Event::StreamEnd => break,
-            Event::Alias(_) => return Err("it has an alias; write the numbers out".into()),
+            Event::Alias(_) => return Err("it has an alias".hint("write the numbers out")),
             Event::SequenceStart(..) | Event::MappingStart(..) if depth == MAX_YAML_DEPTH => {
                 return Err("it is nested too deeply to be a camera's".into());
             }
@@ -149,7 +151,7 @@ fn ros(text: &str) -> Parsed<Stated> {
             _ => {}
         }
     }
-    let documents = YamlLoader::load_from_str(text)?;
+    let documents = YamlLoader::load_from_str(text).map_err(problem)?;
     let file =
         documents.iter().find(|document| document.is_hash()).ok_or("it has no camera_matrix")?;
     let field =

@@ -11,22 +11,37 @@ mod sync;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use fault::{Fault, FaultKind};
+#[doc(hidden)]
+pub use process::probe;
+#[doc(hidden)]
+pub use protocol::DeviceInfo;
 use serde::{Deserialize, Serialize};
 
-use super::Source;
-use super::live::{Live, Stop, Vitals};
-use super::raw::{Developer, RawFrame};
-use crate::frame::{Calibration, Frame};
+use super::live::{Live, Vitals};
+use super::raw::{FrameMaker, RawFrame};
+use super::{Source, SourceOptions};
+use crate::frame::Frame;
 use crate::{Error, Result};
-pub use fault::{Fault, FaultKind};
-pub use process::probe;
-use protocol::Device;
-pub use protocol::DeviceInfo;
+
+/// Which camera to stream from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CameraName {
+    /// The first that is found.
+    Any,
+    /// The one with this serial number.
+    Serial(String),
+    /// A recording, for librealsense to play.
+    Playback(PathBuf),
+    /// A simulated camera behind the same boundary.
+    Simulated,
+}
 
 /// A depth preset of the D400 cameras.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs, reason = "these are the camera's own names and numbers")]
+#[non_exhaustive]
 pub enum Preset {
     Default = 1,
     Hand = 2,
@@ -77,20 +92,14 @@ impl Default for CameraSettings {
 }
 
 /// A live camera. It waits for one that is absent, and recovers from one that fails.
-pub struct RealSense {
+pub(super) struct RealSense {
     live: Live<RawFrame>,
-    developer: Developer,
+    maker: FrameMaker,
 }
 
 impl RealSense {
-    /// `device` is a serial number, nothing for the first camera found, a recording for
-    /// librealsense to play, or `sim` for a simulated camera behind the same boundary.
-    pub fn open(
-        device: &str,
-        settings: &CameraSettings,
-        calibration: Calibration,
-        stop: Stop,
-    ) -> Result<Self> {
+    pub fn open(name: &CameraName, options: &SourceOptions) -> Result<Self> {
+        let (name, settings) = (name.clone(), options.camera.clone());
         let sized = [settings.width, settings.height].iter().all(|side| (16..=4096).contains(side));
         if !sized || !(1..=300).contains(&settings.fps) {
             return Err(Error::setting(
@@ -98,20 +107,17 @@ impl RealSense {
                 "width and height must be 16 to 4096, and fps 1 to 300",
             ));
         }
-        let device = match device {
-            "" => Device::Any,
-            "sim" => Device::Simulated,
-            name if crate::wire::is_recording(name.as_ref()) => {
-                // librealsense gives one error for a missing file, a cut file and no camera.
-                crate::wire::open(name.as_ref())?;
-                Device::Playback(name.into())
-            }
-            serial => Device::Serial(serial.into()),
-        };
-        let settings = settings.clone();
-        let live =
-            Live::start(stop, move |mailbox| supervisor::supervise(device, settings, mailbox))?;
-        Ok(Self { live, developer: Developer::new(calibration) })
+        // librealsense gives one error for a missing file, a cut file and no camera.
+        if let CameraName::Playback(file) = &name {
+            #[cfg(feature = "recordings")]
+            crate::wire::open(file)?;
+            #[cfg(not(feature = "recordings"))]
+            return Err(Error::lacks_feature(file.display(), "recordings"));
+        }
+        let live = Live::start(options.stop.clone(), move |mailbox| {
+            supervisor::supervise(name, settings, mailbox)
+        })?;
+        Ok(Self { live, maker: FrameMaker::new(options.calibration) })
     }
 }
 
@@ -119,7 +125,7 @@ impl Source for RealSense {
     fn next_frame(&mut self) -> Result<Option<Frame>> {
         // Only the frames that are taken get aligned.
         while let Some((raw, received)) = self.live.take()? {
-            match self.developer.develop(raw) {
+            match self.maker.make(raw) {
                 Ok(mut frame) => {
                     frame.received = Some(received);
                     return Ok(Some(frame));

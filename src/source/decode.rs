@@ -7,12 +7,13 @@ mod orientation;
 use std::io::Cursor;
 use std::path::Path;
 
+pub(super) use depth::StoredDepth;
 use image::{ColorType, DynamicImage, ImageDecoder, ImageError, ImageReader, Limits};
+pub(super) use orientation::over_depth;
 
+use crate::error::{Hint, Problem};
 use crate::frame::{ColorImage, Image, MAX_SIDE, Mask};
 use crate::{Error, Result, files};
-pub(super) use depth::StoredDepth;
-pub(super) use orientation::over_depth;
 
 /// The largest image file.
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
@@ -66,14 +67,14 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
     files::read(path, MAX_IMAGE_BYTES)
 }
 
-fn over_the_limit() -> String {
-    format!("over the limit of {MAX_SIDE} pixels a side; scale it down")
+fn over_the_limit() -> Problem {
+    format!("over the limit of {MAX_SIDE} pixels a side").hint("scale it down")
 }
 
 fn decode(path: &Path, bytes: &[u8]) -> Result<DynamicImage> {
     let damaged = |cause: &dyn std::fmt::Display| {
         let remedy = "copy or save it again";
-        Error::input(path, format!("the image is cut short or damaged ({cause}); {remedy}"))
+        Error::input(path, format!("the image is cut short or damaged ({cause})").hint(remedy))
     };
     // The JPEG decoder paints the missing part of a cut file grey, and reports nothing.
     let last = |marker: u8| bytes.windows(2).rposition(|pair| pair == [0xff, marker]);
@@ -92,7 +93,7 @@ fn decode(path: &Path, bytes: &[u8]) -> Result<DynamicImage> {
     reader.decode().map_err(|error| match error {
         ImageError::Limits(_) => Error::input(path, over_the_limit()),
         ImageError::Unsupported(_) if !bytes.is_empty() => {
-            Error::input(path, "not a kind of image that Fathom reads; save it as PNG")
+            Error::input(path, "not a kind of image that Fathom reads".hint("save it as PNG"))
         }
         error => damaged(&error),
     })

@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::error::Problem;
+
 /// The most reasons that are told apart.
 const MAX_REASONS: usize = 8;
 
 /// Each reason, and how many colour images it has cost.
 pub(super) struct Dropped {
     source: PathBuf,
-    reasons: Vec<(String, u64)>,
+    reasons: Vec<(Problem, u64)>,
     /// How many reasons have been logged.
     told: usize,
 }
@@ -19,7 +21,7 @@ impl Dropped {
     }
 
     /// `reason` follows the words "colour images".
-    pub fn add(&mut self, mut reason: String) {
+    pub fn add(&mut self, mut reason: Problem) {
         if self.reasons.len() >= MAX_REASONS
             && self.reasons.iter().all(|(known, _)| *known != reason)
         {
@@ -36,8 +38,8 @@ impl Dropped {
     }
 
     /// The reason that has cost the most.
-    pub fn commonest(&self) -> Option<&str> {
-        self.reasons.iter().rev().max_by_key(|(_, count)| count).map(|(reason, _)| reason.as_str())
+    pub fn commonest(&self) -> Option<&Problem> {
+        self.reasons.iter().rev().max_by_key(|(_, count)| count).map(|(reason, _)| reason)
     }
 
     /// Logs each reason that is new, so that a long run does not keep it until the end.

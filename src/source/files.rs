@@ -6,15 +6,17 @@ use std::sync::Once;
 use super::calibration_file::{self, Stated};
 use super::decode::{self, StoredDepth};
 use super::{snapshot, tum};
+use crate::error::Hint;
 use crate::files::{folder_of, read_text};
 use crate::frame::{Calibration, DepthScale, Frame, Intrinsics, Mask, Rect};
-use crate::{Error, Result};
+use crate::{Error, Result, Threads};
 
 static WARNED_OF_BITS: Once = Once::new();
 static WARNED_OF_SIZE: Once = Once::new();
 
 /// The files of one frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FrameFiles {
     /// The colour image.
     pub color: PathBuf,
@@ -29,8 +31,8 @@ pub struct FrameFiles {
 
 impl FrameFiles {
     /// Reads the frame. What `calibration` gives takes the place of what the files say.
-    pub fn read(&self, mut calibration: Calibration) -> Result<Frame> {
-        let (color, depth) = rayon::join(
+    pub fn read(&self, mut calibration: Calibration, threads: Threads) -> Result<Frame> {
+        let (color, depth) = threads.join(
             || {
                 let bytes = decode::read(&self.color)?;
                 Ok((decode::color(&self.color, &bytes)?, bytes))
@@ -130,9 +132,10 @@ impl FrameFiles {
         }
         let ([width, height], Rect { x1, y1, .. }) = (meant, color);
         let problem = format!(
-            "it is for images of {width}x{height}, but {} is {x1}x{y1}; correct it, or pass --intrinsics",
+            "it is for images of {width}x{height}, but {} is {x1}x{y1}",
             self.color.display()
-        );
+        )
+        .hint("correct it, or pass `intrinsics`");
         Err(Error::input(path, problem))
     }
 

@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
-
-use super::{FrameFiles, Source, find_frames};
+use super::{FrameFiles, Source, SourceOptions, find_frames};
+use crate::error::Hint;
 use crate::frame::{Calibration, Frame};
-use crate::{Error, Result};
+use crate::{Error, Result, Workers};
 
 /// The most frames that are decoded at once.
 const MAX_BATCH: usize = 8;
@@ -16,9 +15,10 @@ const MAX_FAILURES_AT_START: u64 = 8;
 
 /// Image pairs in the natural order of their names, stamped from 0 at 30 Hz. A pair that cannot be
 /// read is passed over with a warning, unless none can.
-pub struct Images {
+pub(super) struct Images {
     files: std::iter::Enumerate<std::vec::IntoIter<FrameFiles>>,
     calibration: Calibration,
+    workers: Workers,
     /// Frames that were decoded together, and how many the next batch has.
     ready: VecDeque<(FrameFiles, Result<Frame>)>,
     batch: usize,
@@ -30,19 +30,22 @@ pub struct Images {
 
 impl Images {
     /// Opens one colour image, the pairs in a folder or, where it has none, those below it.
-    pub fn open(path: &Path, calibration: Calibration) -> Result<Self> {
+    pub fn open(path: &Path, options: &SourceOptions) -> Result<Self> {
         let mut files = find_frames(path, 1)?;
         if files.is_empty() {
             files = find_frames(path, usize::MAX)?;
         }
         if files.is_empty() {
-            let problem = "no colour and depth images here; name them like 01-color.png and \
-                           01-depth.png, or put them in folders color and depth";
+            let problem = "no colour and depth images here".hint(
+                "name them like 01-color.png and 01-depth.png, or put them in folders color \
+                 and depth",
+            );
             return Err(Error::input(path, problem));
         }
         Ok(Self {
             files: files.into_iter().enumerate(),
-            calibration,
+            calibration: options.calibration,
+            workers: options.workers.clone(),
             ready: VecDeque::new(),
             batch: 1,
             path: path.into(),
@@ -53,16 +56,16 @@ impl Images {
 
     fn read_next(&mut self) -> Option<(FrameFiles, Result<Frame>)> {
         if self.ready.is_empty() {
+            let threads = self.workers.frame();
             let read = |(index, files): (usize, FrameFiles)| {
-                let mut frame = files.read(self.calibration);
+                let mut frame = files.read(self.calibration, threads);
                 frame
                     .iter_mut()
                     .for_each(|frame| frame.stamp_ns = index as u64 * 1_000_000_000 / 30);
                 (files, frame)
             };
-            let files: Vec<_> = self.files.by_ref().take(self.batch).collect();
-            self.ready = files.into_par_iter().map(read).collect();
-            self.batch = rayon::current_num_threads().min(MAX_BATCH);
+            self.ready = threads.map(self.files.by_ref().take(self.batch), read).into();
+            self.batch = threads.count().min(MAX_BATCH);
         }
         self.ready.pop_front()
     }
@@ -102,6 +105,5 @@ impl Source for Images {
 
 /// Whether `error` is this frame's alone. A fault in a calibration file is every frame's.
 fn is_in_the_images(error: &Error, files: &FrameFiles) -> bool {
-    let (Error::Input { path, .. } | Error::Io { path, .. }) = error else { return false };
-    [&files.color, &files.depth].contains(&path)
+    error.path().is_some_and(|path| path == files.color || path == files.depth)
 }

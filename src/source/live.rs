@@ -1,16 +1,18 @@
 //! What every live source shares: the newest frame wins, and its state can be watched.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use crate::workers::lock;
 use crate::{Error, Result};
 
 /// How often a wait looks up to see whether it should stop.
-pub(super) const GLANCE: Duration = Duration::from_millis(20);
+pub(super) const POLL_EVERY: Duration = Duration::from_millis(20);
 /// A frame that has waited this long is no longer news.
 const STALE: Duration = Duration::from_secs(1);
 
@@ -32,7 +34,7 @@ impl Stop {
     /// Sleeps until `deadline`, or until asked to stop. Says whether it slept to the end.
     pub fn sleep_until(&self, deadline: Instant) -> bool {
         while !self.is_requested() && Instant::now() < deadline {
-            std::thread::sleep(deadline.saturating_duration_since(Instant::now()).min(GLANCE));
+            std::thread::sleep(deadline.saturating_duration_since(Instant::now()).min(POLL_EVERY));
         }
         !self.is_requested()
     }
@@ -41,6 +43,7 @@ impl Stop {
 /// What a live source is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum State {
     /// No frame has come yet.
     #[default]
@@ -98,10 +101,6 @@ impl Vitals {
     }
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The producer's end of a [`Live`].
 pub(super) struct Mailbox<T> {
     slot: Mutex<Option<(T, Instant)>>,
@@ -157,7 +156,7 @@ impl<T: Send + 'static> Live<T> {
             let waited = self
                 .mailbox
                 .filled
-                .wait_timeout_while(slot, GLANCE, |slot| slot.is_none() && !ended);
+                .wait_timeout_while(slot, POLL_EVERY, |slot| slot.is_none() && !ended);
             match waited.unwrap_or_else(PoisonError::into_inner).0.take() {
                 Some((_, received)) if received.elapsed() > STALE => {
                     self.mailbox.vitals.dropped.fetch_add(1, Relaxed);
@@ -180,7 +179,7 @@ impl<T> Live<T> {
         self.mailbox.closed.request();
         let outcome = self.producer.take().map(JoinHandle::join);
         lock(&self.mailbox.vitals.state).0 = State::Stopped;
-        let failed = |_| Err(Error::Camera { problem: "the source's thread failed".into() });
+        let failed = |_| Err(Error::camera("the source's thread failed"));
         outcome.map_or(Ok(()), |outcome| outcome.unwrap_or_else(failed))
     }
 }

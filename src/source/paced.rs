@@ -16,10 +16,10 @@ const LONGEST_GAP: Duration = Duration::from_secs(5);
 pub struct Paced(Live<Frame>);
 
 impl Paced {
-    /// Starts playing at once.
+    /// Starts playing at once, on a thread of its own. Open `source` with `Workers::new(1)`, or its
+    /// work takes the threads that frames need. [`SourceOptions::realtime`](super::SourceOptions) does both.
     pub fn new(mut source: Box<dyn Source>, stop: Stop) -> Result<Self> {
         let live = Live::start(stop, move |mailbox| {
-            let _alone = super::ahead::alone()?;
             let (mut clock, mut last, mut counted) = (StreamClock::default(), None, 0);
             while let Some(frame) = source.next_frame()? {
                 let gap = clock.advance(frame.stamp_ns).filter(|&gap| gap <= LONGEST_GAP);

@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 use super::decode::EXTENSIONS;
 use super::files::{FrameFiles, above, sun_folder};
 use super::{calibration_file, tum};
+use crate::error::{Hint, problem};
 use crate::files::{folder_of, is_hidden};
 use crate::{Error, Result};
 
@@ -38,7 +39,7 @@ pub(crate) fn find_frames(path: &Path, levels: usize) -> Result<Vec<FrameFiles>>
             {
                 continue;
             }
-            entry => entry.map_err(|error| Error::input(path, error))?,
+            entry => entry.map_err(|error| Error::input(path, problem(error)))?,
         };
         if entry.file_type().is_file() && is_image(entry.path()) {
             images.push(entry.into_path());
@@ -94,16 +95,17 @@ fn no_partner(image: &Path) -> Error {
     let (stem, extension) = (stem(image), "png");
     let problem = match partner_stems(&stem, "depth").first() {
         _ if stem.contains("depth") || lower_name(folder_of(image)) == "depth" => {
-            "this depth image has no colour partner, or was named in its place; name the colour \
-             image, add it, or move this one away"
-                .into()
+            "this depth image has no colour partner, or was named in its place"
+                .hint("name the colour image, add it, or move this one away")
         }
-        _ if !is_image(image) => format!("not an image; Fathom reads {}", EXTENSIONS.join(", ")),
-        expected => format!(
-            "its depth partner is missing; add {}.{extension} beside it, or a file of its own \
-             name in a sibling folder called depth",
+        _ if !is_image(image) => {
+            "not an image".hint(format!("Fathom reads {}", EXTENSIONS.join(", ")))
+        }
+        expected => "its depth partner is missing".hint(format!(
+            "add {}.{extension} beside it, or a file of its own name in a sibling folder \
+                 called depth",
             expected.map_or("", String::as_str)
-        ),
+        )),
     };
     Error::input(image, problem)
 }
@@ -206,7 +208,8 @@ impl Folders {
                 [] => {}
                 [only] => return Ok(Some(only.clone())),
                 [first, second, ..] => {
-                    let problem = format!("{} has the same name; keep one", second.display());
+                    let problem =
+                        format!("{} has the same name", second.display()).hint("keep one");
                     return Err(Error::input(first, problem));
                 }
             }

@@ -28,18 +28,18 @@ pub struct RawFrame {
 
 /// Makes frames of raw ones, keeping the aligner for as long as the rig stays the same.
 #[derive(Default)]
-pub(crate) struct Developer {
+pub(crate) struct FrameMaker {
     aligner: Option<Aligner>,
     /// Takes the place of what the camera says.
     given: Calibration,
 }
 
-impl Developer {
+impl FrameMaker {
     pub fn new(given: Calibration) -> Self {
         Self { aligner: None, given }
     }
 
-    pub fn develop(&mut self, raw: RawFrame) -> Result<Frame> {
+    pub fn make(&mut self, raw: RawFrame) -> Result<Frame> {
         let unit_is_measured =
             matches!(raw.geometry, Geometry::Apart(_)) && self.given.depth_scale.is_none();
         let (depth, calibration) = match raw.geometry {

@@ -4,14 +4,15 @@ mod survey;
 
 use std::path::{Path, PathBuf};
 
-use super::Source;
+use survey::Playlist;
+
 use super::dropped::Dropped;
 use super::raw::RawFrame;
-use super::streams::{Decoder, Pair, Progress, Role, Streams, TopicSettings, unusable};
-use crate::frame::{Calibration, Frame};
-use crate::wire::{Problem, Recording};
+use super::streams::{Decoder, Pair, Reading, Role, Streams, unusable};
+use super::{Source, SourceOptions};
+use crate::error::Problem;
+use crate::frame::Frame;
 use crate::{Error, Result};
-use survey::Playlist;
 
 /// A recording is refused if this many pairs fail before the first that does not.
 const MAX_FAILURES_AT_START: u64 = 30;
@@ -21,34 +22,25 @@ pub struct Replay {
     path: PathBuf,
     playlist: Playlist,
     streams: Streams,
-    progress: Progress,
+    progress: Reading,
     decoder: Decoder,
     frames: u64,
     failures: u64,
     dropped: Dropped,
-    damage: Option<String>,
+    damage: Option<Problem>,
     finished: bool,
 }
 
 impl Replay {
     /// Opens a recording, or a ROS 2 bag's folder, whose files play one after another.
-    pub fn open(path: &Path, calibration: Calibration) -> Result<Self> {
-        Self::with_topics(path, calibration, &TopicSettings::default())
-    }
-
-    /// As [`Self::open`], reading the topics that are named.
-    pub fn with_topics(
-        path: &Path,
-        calibration: Calibration,
-        topics: &TopicSettings,
-    ) -> Result<Self> {
-        let mut streams = Streams::new(topics.clone());
+    pub fn open(path: &Path, options: &SourceOptions) -> Result<Self> {
+        let mut streams = Streams::new(options.topics.clone());
         Ok(Self {
             path: path.into(),
             playlist: survey::survey(path, &mut streams)?,
             streams,
-            progress: Progress::Replaying,
-            decoder: Decoder::new(calibration),
+            progress: Reading::Replaying,
+            decoder: Decoder::new(options),
             frames: 0,
             failures: 0,
             dropped: Dropped::new(path),
@@ -57,14 +49,9 @@ impl Replay {
         })
     }
 
-    /// Whether `path` is a recording, or the folder of a ROS 2 bag.
-    pub fn is_recording(path: &Path) -> bool {
-        Recording::is_at(path)
-    }
-
     /// Why a part of the recording could not be read, if one could not.
-    pub fn damage(&self) -> Option<&str> {
-        self.damage.as_deref().or(self.playlist.damage())
+    pub fn damage(&self) -> Option<String> {
+        self.damage.as_ref().or(self.playlist.damage()).map(Problem::to_string)
     }
 
     /// The colour topic and the depth topic that are read.
@@ -95,7 +82,7 @@ impl Replay {
                     }
                 },
                 (Some(Err(reason)), _) => self.dropped.add(reason),
-                (None, Progress::Ended) => break,
+                (None, Reading::Ended) => break,
                 (None, _) => self.read_message(),
             }
         }
@@ -104,7 +91,7 @@ impl Replay {
 
     fn read_message(&mut self) {
         let Some(packet) = self.playlist.next() else {
-            self.progress = Progress::Ended;
+            self.progress = Reading::Ended;
             return;
         };
         match self.streams.push(&packet) {
@@ -126,11 +113,13 @@ impl Replay {
         }
         match (self.frames, self.damage(), self.dropped.commonest()) {
             (0, Some(why), _) if self.failures == 0 => {
-                return Err(survey::damaged(&self.path, why));
+                return Err(survey::damaged(&self.path, &why));
             }
             (0, _, reason) => {
-                let problem =
-                    format!("it has only colour images {}", reason.unwrap_or("with no depth"));
+                let problem = reason
+                    .cloned()
+                    .unwrap_or("with no depth".into())
+                    .after("it has only colour images ");
                 return Err(Error::input(&self.path, problem));
             }
             (frames, Some(why), _) => {

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Source;
-use super::live::{GLANCE, Live, Mailbox, Stop, Vitals};
-use super::streams::{Decoder, Pair, Progress, Role, Streams, TopicSettings};
-use crate::frame::{Calibration, Frame};
-use crate::wire::dds::{self, Delivery, Node, Offer};
-use crate::wire::{Packet, Problem};
-use crate::{Error, Result};
 use subscription::Subscription;
+
+use super::live::{Live, Mailbox, POLL_EVERY, Vitals};
+use super::streams::{Decoder, Pair, Reading, Role, Streams};
+use super::{Source, SourceOptions};
+use crate::error::Hint;
+use crate::frame::Frame;
+use crate::wire::Packet;
+use crate::wire::dds::{self, Delivery, Node, Offer};
+use crate::{Error, Result};
 
 /// How often the offered topics are looked over.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -33,22 +35,17 @@ pub(super) struct Subscriber {
 
 impl Subscriber {
     /// Reads the one camera in or below `namespace`.
-    pub fn open(
-        namespace: &str,
-        topics: &TopicSettings,
-        calibration: Calibration,
-        stop: Stop,
-    ) -> Result<Self> {
+    pub fn open(namespace: &str, options: &SourceOptions) -> Result<Self> {
         let namespace = match namespace.trim_matches('/') {
             "" => String::new(),
             name => dds::full_name(name)?,
         };
         let node = Node::join(&format!("fathom_source_{}", std::process::id()))?;
-        let streams = Streams::new(topics.clone());
+        let streams = Streams::new(options.topics.clone());
         let listen = move |mailbox: &_| Listener::new(node, namespace, streams).run(mailbox);
         Ok(Self {
-            live: Live::start(stop, listen)?,
-            decoder: Decoder::new(calibration),
+            live: Live::start(options.stop.clone(), listen)?,
+            decoder: Decoder::new(options),
             was_calibrated: false,
         })
     }
@@ -98,7 +95,7 @@ struct Listener {
     first_image: Option<Instant>,
     last_frame: Instant,
     /// Why a message or an image was of no use, since the last frame.
-    last_problem: Option<Problem>,
+    last_problem: Option<String>,
     advised: bool,
 }
 
@@ -132,7 +129,7 @@ impl Listener {
                 }
             }
             if !self.receive(mailbox) {
-                std::thread::park_timeout(GLANCE);
+                std::thread::park_timeout(POLL_EVERY);
             }
         }
         Ok(())
@@ -159,7 +156,12 @@ impl Listener {
         }
         packets.sort_by_key(|packet| packet.logged_ns);
         for packet in &packets {
-            self.last_problem = self.streams.push(packet).err().or(self.last_problem.take());
+            self.last_problem = self
+                .streams
+                .push(packet)
+                .err()
+                .map(|why| why.to_string())
+                .or(self.last_problem.take());
         }
         if announced {
             self.subscriptions.iter_mut().for_each(Subscription::expect);
@@ -168,7 +170,7 @@ impl Listener {
         let heard_to = packets.first().map_or(now.as_nanos() as u64, |packet| packet.logged_ns);
         let has_waited = self.first_image.is_some_and(|first| first.elapsed() > PATIENCE);
         if has_waited || self.is_calibrated() {
-            while let Some(fate) = self.streams.next(Progress::Live(heard_to)) {
+            while let Some(fate) = self.streams.next(Reading::Live(heard_to)) {
                 match fate {
                     Ok(pair) => {
                         (self.last_frame, self.last_problem) = (Instant::now(), None);
@@ -222,11 +224,12 @@ impl Listener {
             return Ok(());
         } else if cameras.len() > 1 {
             let names: Vec<_> = cameras.iter().map(|own| format!("ros:{}", own.camera)).collect();
-            let problem = format!(
-                "there are several cameras; name one ({}), or pass --color-topic and --depth-topic",
+            let hint = format!(
+                "name one ({}), or pass `topics.color` and `topics.depth`",
                 names.join(", ")
             );
-            return Err(Error::Ros { problem });
+            let problem = "there are several cameras".hint(hint);
+            return Err(Error::ros(problem));
         }
         if let Some(camera) = camera.filter(|own| own.camera.starts_with(&self.namespace)) {
             // Another camera that starts later does not take its place.
@@ -271,10 +274,10 @@ impl Listener {
         Ok(())
     }
 
-    fn why_no_frames(&self) -> Problem {
+    fn why_no_frames(&self) -> String {
         let Self { namespace, node, streams, .. } = self;
         let silent = self.subscriptions.iter().find(|own| own.is_image() && own.is_silent());
-        let is_unpaired = |problem: &&Problem| problem.starts_with("dropping") && silent.is_some();
+        let is_unpaired = |problem: &&String| problem.starts_with("dropping") && silent.is_some();
         match (&self.color, self.last_problem.as_ref().filter(|p| !is_unpaired(p)), silent) {
             (None, ..) => format!(
                 "nothing publishes colour and depth below {namespace}/ in {}: {}",

@@ -12,15 +12,14 @@ mod solid;
 use std::f32::consts::{FRAC_PI_2, TAU};
 
 use glam::{Affine3A, Mat3, Quat, Vec2, Vec3};
+pub use kinds::{Kind, Object};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
-
-pub use kinds::{Kind, Object};
+use room::Room;
 
 use crate::frame::{Camera, DepthScale, Frame, Intrinsics, MAX_SIDE, Mask, Rect};
-use crate::{Error, Result};
-use room::Room;
+use crate::{Error, Result, Threads};
 
 const FRAMES_PER_SECOND: u64 = 30;
 
@@ -31,6 +30,7 @@ fn random(seed: u64, purpose: u64) -> Xoshiro256PlusPlus {
 
 /// Where the camera is. It looks at a spot 5 cm over the origin.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct View {
     /// From that spot.
     pub distance_m: f32,
@@ -67,6 +67,7 @@ impl View {
 /// What a frame really shows of one object. The 3D box is around the whole body, seen or not,
 /// leaving out a mug's handle. It follows the conventions of [`crate::geometry::Found`].
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Truth {
     /// The object's index in [`Sim::objects`].
     pub id: usize,
@@ -179,8 +180,14 @@ impl Sim {
 
     /// The frame at `index`, counted from 0 at 30 Hz, and the objects that it shows.
     pub fn render(&self, index: u64) -> (Frame, Vec<Truth>) {
+        self.render_on(Threads::CURRENT_POOL, index)
+    }
+
+    /// As [`Self::render`], on `threads`.
+    pub fn render_on(&self, threads: Threads, index: u64) -> (Frame, Vec<Truth>) {
         let pose = self.view.pose(index as f64 / FRAMES_PER_SECOND as f64);
-        let picture = render::render(self, pose, random(self.seed, index ^ 1 << 63).random());
+        let picture =
+            render::render(self, pose, random(self.seed, index ^ 1 << 63).random(), threads);
         let to_camera = pose.inverse();
         let truths = self.objects.iter().zip(picture.sightings).enumerate();
         let truths = truths.filter_map(|(id, (object, sighting))| {

@@ -7,6 +7,7 @@ use std::sync::Once;
 
 use glam::Affine3A;
 
+use crate::error::Hint;
 use crate::files::read_text;
 use crate::frame::{Aligner, DepthImage, DepthScale, Distortion, Intrinsics, Lens, Rect, Rig};
 use crate::{Error, Result};
@@ -55,11 +56,9 @@ pub(super) fn depth(path: &Path, bytes: &[u8], color: &Path, bounds: Rect) -> Re
     let own = lens(path)?;
     let (width, height) = own.map_or((bounds.x1, bounds.y1), |lens| (lens.width, lens.height));
     if width.saturating_mul(height).saturating_mul(2) != bytes.len() {
-        let problem = format!(
-            "its {} bytes are not {width}x{height} values of 16 bits; keep the Viewer's \
-             _metadata.csv beside it",
-            bytes.len()
-        );
+        let problem =
+            format!("its {} bytes are not {width}x{height} values of 16 bits", bytes.len())
+                .hint("keep the Viewer's _metadata.csv beside it");
         return Err(Error::input(path, problem));
     }
     let values = bytes.as_chunks().0.iter().map(|&z| u16::from_le_bytes(z)).collect();

@@ -15,27 +15,26 @@ mod synchroniser;
 
 use std::sync::Arc;
 
-use super::camera_info;
-use crate::frame::Lens;
-use crate::wire::{Packet, Problem, Topic};
 use catalogue::Catalogue;
-pub use choice::TopicSettings;
 use choice::{Candidate, Placement};
 use message::Message;
 pub(crate) use message::{Role, UNITS_TOPIC};
 use names::Name;
-use pair::Shot;
+use pair::StampedImage;
 pub(super) use pair::{Decoder, Pair};
 use pixels::Picture;
 use synchroniser::{Arrival, Synchroniser};
-pub(super) use synchroniser::{Progress, Stream};
+pub(super) use synchroniser::{Reading, Stream};
+
+pub(super) use super::TopicSettings;
+use super::camera_info;
+use crate::error::{Hint, Problem};
+use crate::frame::Lens;
+use crate::wire::{Packet, Topic};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// A RealSense's clock counts microseconds in 32 bits.
 const WRAP_NS: u64 = 1000 << 32;
-pub(super) const CANNOT_ALIGN: &str = "its depth is not aligned, and it lacks the camera_info, \
-    extrinsics or tf_static to align it; add those topics, or set align_depth.enable. If it is \
-    aligned after all, say `aligned = true` under [topics] in the configuration file";
 
 /// The two topics that are read.
 #[derive(Clone)]
@@ -71,7 +70,7 @@ pub(super) struct Streams {
     settings: TopicSettings,
     catalogue: Catalogue,
     chosen: Option<Chosen>,
-    synchroniser: Synchroniser<Arc<Shot>>,
+    synchroniser: Synchroniser<Arc<StampedImage>>,
     latest: [Latest; 2],
     warned_of_extrinsics: bool,
 }
@@ -116,9 +115,9 @@ impl Streams {
     pub fn what_is_missing(&self) -> Problem {
         let Self { catalogue, settings, .. } = self;
         match choice::missing_info(catalogue, settings) {
-            Some(lack) => format!("it has {lack}"),
-            None if self.first_camera().is_some() => CANNOT_ALIGN.into(),
-            None => format!("it has {}", choice::what_is_missing(catalogue, settings)),
+            Some(lack) => lack.after("it has "),
+            None if self.first_camera().is_some() => cannot_align(),
+            None => choice::what_is_missing(catalogue, settings).after("it has "),
         }
     }
 
@@ -145,8 +144,8 @@ impl Streams {
 
     /// Learns from a message, and queues it if it is an image that is read. Gives an image's stamp.
     pub fn push(&mut self, packet: &Packet) -> Result<Option<u64>, Problem> {
-        let messages =
-            message::read(packet).map_err(|why| format!("{}: {why}", packet.topic.name))?;
+        let messages = message::read(packet)
+            .map_err(|why| why.after(format_args!("{}: ", packet.topic.name)))?;
         let mut stamp_ns = None;
         for (name, message) in messages {
             self.catalogue.note(&name, &packet.topic, &message);
@@ -175,29 +174,31 @@ impl Streams {
         let (unchanged, bytes) =
             (last.is_some_and(|last| last.data() == picture.data()), picture.data().len());
         let unit = self.catalogue.unit(&topic);
-        let image = Arc::new(Shot { topic, picture, stamp_ns, logged_ns, info, unit });
+        let image = Arc::new(StampedImage { topic, picture, stamp_ns, logged_ns, info, unit });
         self.synchroniser.push(stream, Arrival { stamp_ns, logged_ns, unchanged, bytes, image });
     }
 
     /// The fate of the next colour image, if it is decided yet. The words of an error follow
     /// "colour images".
-    pub fn next(&mut self, progress: Progress) -> Option<Result<Pair, Problem>> {
+    pub fn next(&mut self, progress: Reading) -> Option<Result<Pair, Problem>> {
         Some(match self.synchroniser.next(progress)? {
             Ok((color, depth)) => self.pair(color, depth).map_err(unusable),
             Err(unpaired) => Err(unpaired.reason().into()),
         })
     }
 
-    fn pair(&mut self, color: Arc<Shot>, depth: Arc<Shot>) -> Result<Pair, Problem> {
+    fn pair(
+        &mut self,
+        color: Arc<StampedImage>,
+        depth: Arc<StampedImage>,
+    ) -> Result<Pair, Problem> {
         let camera = self.candidate().ok_or("their topic has gone")?;
         let (placement, infos, names) = (camera.placement(), camera.infos(), camera.own_names());
-        let lenses = |shot: &Shot, place: usize| -> Result<Vec<Lens>, Problem> {
+        let lenses = |shot: &StampedImage, place: usize| -> Result<Vec<Lens>, Problem> {
             // The message that goes with an image may come before it, or after.
             let messages = shot.info.iter().chain(infos[place].and_then(|info| info.message));
             let read = messages.map(|info| camera_info::lens(info, names[place].says_rectified()));
-            read.filter_map(Result::transpose)
-                .collect::<crate::Result<_>>()
-                .map_err(crate::wire::problem)
+            read.filter_map(Result::transpose).collect::<crate::Result<_>>().map_err(Problem::from)
         };
         let lenses = [lenses(&color, 0), lenses(&depth, 1)];
         if let Placement::Apart { disputed: true, .. } = placement
@@ -214,5 +215,13 @@ impl Streams {
 
 /// `problem` in words that follow "colour images".
 pub(super) fn unusable(problem: Problem) -> Problem {
-    format!("that cannot be used: {problem}")
+    problem.after("that cannot be used: ")
+}
+
+pub(super) fn cannot_align() -> Problem {
+    "its depth is not aligned, and it lacks the camera_info, extrinsics or tf_static to align it"
+        .hint(
+            "add those topics, or set align_depth.enable. If it is aligned after all, say \
+         `aligned = true` under [topics] in the configuration file",
+        )
 }

@@ -5,7 +5,8 @@ mod working_set;
 
 use faer::{Mat, MatRef};
 
-use crate::classify::product;
+use crate::Threads;
+use crate::heads::product;
 
 /// Up to this many atoms, sweeping all of them is quicker than choosing among them.
 const DENSE_ATOMS: usize = 256;
@@ -33,8 +34,8 @@ pub struct Coder {
 impl Coder {
     /// `atoms` has one of unit length in each column.
     pub fn new(atoms: Mat<f32>, penalty: Penalty) -> Self {
-        let gram =
-            (atoms.ncols() <= DENSE_ATOMS).then(|| product(atoms.transpose(), atoms.as_ref()));
+        let gram = (atoms.ncols() <= DENSE_ATOMS)
+            .then(|| product(atoms.transpose(), atoms.as_ref(), Threads::ONE));
         Self { dense: gram.map(|gram| dense::Sweeper::new(gram.as_ref(), penalty)), atoms, penalty }
     }
 
@@ -48,11 +49,13 @@ impl Coder {
         self.penalty
     }
 
-    /// Codes each row of `signals`, on this thread.
-    pub fn code(&self, signals: MatRef<f32>) -> Codes {
+    /// Codes each row of `signals`.
+    pub fn code(&self, signals: MatRef<f32>, threads: Threads) -> Codes {
         match &self.dense {
-            Some(sweeper) => Codes::Dense(sweeper.code(product(signals, self.atoms.as_ref()))),
-            None => Codes::Sparse(working_set::code(&self.atoms, self.penalty, signals)),
+            Some(sweeper) => {
+                Codes::Dense(sweeper.code(product(signals, self.atoms.as_ref(), threads)))
+            }
+            None => Codes::Sparse(working_set::code(&self.atoms, self.penalty, signals, threads)),
         }
     }
 }

@@ -1,25 +1,21 @@
 //! Every cue of a recipe together: describing with them, and keeping them in a model file.
 
-use std::time::{Duration, Instant};
-
 use faer::MatRef;
-use rayon::prelude::*;
 
 use super::dictionary::normalise;
 use super::hierarchy::{CELLS, GROUP};
 use super::histograms::{FPFH_LENGTH, VFH_LENGTH};
 use super::signals::PATCH;
 use super::{Coder, Hierarchy, Observation, Penalty, SpinGrid, vfh};
-use crate::classify::Linear;
-use crate::engine::{Engine, EngineOptions, Spread};
+use crate::error::{Hint, Problem};
 use crate::frame::Subject;
-use crate::method::{Answer, Method, Tensor};
+use crate::heads::Linear;
 use crate::model::graph::{Attribute, Graph, float_tensor, floats, port};
 use crate::model::{Cue, LayerSpec, Metadata, MethodKind, ModelFile, SCORES, SparseSpec};
-use crate::{Error, Result};
+use crate::{Error, Result, Threads};
 
 /// The graph's input: every cue's descriptor, one after another.
-const DESCRIPTOR: &str = "descriptor";
+pub(crate) const DESCRIPTOR: &str = "descriptor";
 
 impl From<LayerSpec> for Penalty {
     fn from(layer: LayerSpec) -> Self {
@@ -52,17 +48,21 @@ pub struct Describer {
 impl Describer {
     /// Reads the dictionaries of a model.
     pub fn of(model: &ModelFile) -> Result<Self> {
-        let fail = |problem: &str| Error::model(&model.name, problem);
-        let spec =
-            model.metadata.sparse.clone().ok_or_else(|| fail("it is not a sparse hierarchy"))?;
-        spec.check().map_err(|problem| fail(&problem))?;
+        let fail = |problem: Problem| Error::model(&model.name, problem);
+        let spec = model
+            .metadata
+            .sparse
+            .clone()
+            .ok_or_else(|| fail("it is not a sparse hierarchy".into()))?;
+        spec.check().map_err(|problem| fail(problem.into()))?;
         let read = |cue: Cue, part: &str, length: usize| {
             let (name, mut tensors) =
                 (tensor_name(cue, part), model.onnx.graph.iter().flat_map(|g| &g.initializer));
             let values = tensors.find(|tensor| tensor.name == name).and_then(floats);
             let values = values
                 .filter(|values| values.len() == length && values.iter().all(|v| v.is_finite()));
-            values.ok_or_else(|| fail(&format!("its {name} is missing or damaged; remake it")))
+            values
+                .ok_or_else(|| fail(format!("its {name} is missing or damaged").hint("remake it")))
         };
         let coder = |cue, part, length: usize, atoms: usize, layer: LayerSpec| -> Result<Coder> {
             let values = read(cue, part, length * atoms)?;
@@ -138,19 +138,23 @@ impl Describer {
     pub(crate) fn describe(
         &self,
         subject: &Subject,
-        spread: Spread,
+        threads: Threads,
     ) -> Result<Option<Vec<Vec<f32>>>> {
         let Some(seen) = Observation::new(&self.spec, subject)? else { return Ok(None) };
-        let (cues, describe) = (0..self.spec.cues.len(), |cue| self.describe_cue(&seen, cue));
-        Ok(match spread {
-            Spread::Pool => cues.into_par_iter().map(describe).collect(),
-            Spread::Serial => cues.map(describe).collect(),
-        })
+        let describe = |cue| self.describe_cue(&seen, cue, threads);
+        Ok(threads.map(0..self.spec.cues.len(), describe).into_iter().collect())
     }
 
-    fn describe_cue(&self, seen: &Observation, index: usize) -> Option<Vec<f32>> {
+    pub(crate) fn describe_cue(
+        &self,
+        seen: &Observation,
+        index: usize,
+        threads: Threads,
+    ) -> Option<Vec<f32>> {
         match &self.hierarchies[index] {
-            Some(hierarchy) => Some(hierarchy.describe(&seen.sight(self.spec.cues[index])?)),
+            Some(hierarchy) => {
+                Some(hierarchy.describe(&seen.sight(self.spec.cues[index])?, threads))
+            }
             None => {
                 let mut histogram = vfh(seen.cloud()?);
                 normalise(&mut histogram).then_some(histogram)
@@ -161,56 +165,4 @@ impl Describer {
 
 fn tensor_name(cue: Cue, part: &str) -> String {
     format!("sparse.{}.{part}", cue.name())
-}
-
-/// A sparse model, ready to run.
-pub(crate) struct SparseMethod {
-    name: String,
-    describer: Describer,
-    head: Engine,
-}
-
-impl SparseMethod {
-    pub fn new(model: &ModelFile) -> Result<Self> {
-        let head = Engine::compile(&model.onnx, &EngineOptions::default())
-            .map_err(Error::engine(&model.name))?;
-        Ok(Self { name: model.name.clone(), describer: Describer::of(model)?, head })
-    }
-}
-
-impl Method for SparseMethod {
-    fn answer(&self, subject: &Subject, spread: Spread) -> Result<Option<Answer>> {
-        let Some(descriptors) = self.describer.describe(subject, spread)? else { return Ok(None) };
-        let (start, mut outputs) = (Instant::now(), Vec::new());
-        self.head
-            .run(&[&descriptors.concat()], &mut outputs, Spread::Serial)
-            .map_err(Error::engine(&self.name))?;
-        Ok(Some(Answer {
-            scores: outputs.concat(),
-            embedding: Vec::new(),
-            network_time: start.elapsed(),
-        }))
-    }
-
-    fn inputs(&self, subject: &Subject) -> Result<Vec<Tensor>> {
-        let tensor = |descriptors: Vec<Vec<f32>>| {
-            let values = ndarray::Array::from(descriptors.concat()).insert_axis(ndarray::Axis(0));
-            Tensor { name: DESCRIPTOR.into(), values: values.into_dyn() }
-        };
-        Ok(self.describer.describe(subject, Spread::Serial)?.map(tensor).into_iter().collect())
-    }
-
-    fn profile(&self, subject: &Subject) -> Result<Vec<(String, Duration)>> {
-        let mut last = Instant::now();
-        let mut lap = |step: String| (step, std::mem::replace(&mut last, Instant::now()).elapsed());
-        let Some(seen) = Observation::new(&self.describer.spec, subject)? else {
-            return Ok(Vec::new());
-        };
-        let mut steps = vec![lap("preprocessing".into())];
-        for (index, cue) in self.describer.spec.cues.iter().enumerate() {
-            std::hint::black_box(self.describer.describe_cue(&seen, index));
-            steps.push(lap(cue.name()));
-        }
-        Ok(steps)
-    }
 }

@@ -4,10 +4,10 @@ use faer::{Mat, MatRef};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
-use rayon::prelude::*;
 
 use super::coder::{Coder, Penalty};
-use crate::classify::dot;
+use crate::heads::dot;
+use crate::{Task, Threads};
 
 /// Signals that are coded together on one thread.
 const PIECE: usize = 256;
@@ -15,12 +15,12 @@ const PIECE: usize = 256;
 const MEMORY: f32 = 0.85;
 
 /// `count` atoms of unit length, one a column, from one pass over `samples`: a signal a row, in
-/// random order. It calls `step` after each batch.
+/// random order. Each batch is a step of `task`.
 pub fn learn_dictionary(
     samples: MatRef<f32>,
     count: usize,
     penalty: Penalty,
-    step: impl Fn(),
+    task: Task,
 ) -> Mat<f32> {
     let (mut random, dimensions) = (Xoshiro256PlusPlus::seed_from_u64(2012), samples.ncols());
     let mut atoms =
@@ -39,10 +39,10 @@ pub fn learn_dictionary(
     for first in (0..samples.nrows()).step_by(batch).rev() {
         let signals = samples.subrows(first, batch.min(samples.nrows() - first));
         let coder = Coder::new(atoms.clone(), penalty);
-        let code =
-            |first: usize| coder.code(signals.subrows(first, PIECE.min(signals.nrows() - first)));
-        let pieces: Vec<_> =
-            (0..signals.nrows()).into_par_iter().step_by(PIECE).map(code).collect();
+        let code = |first: usize| {
+            coder.code(signals.subrows(first, PIECE.min(signals.nrows() - first)), Threads::ONE)
+        };
+        let pieces = task.threads.map((0..signals.nrows()).step_by(PIECE), code);
 
         let mut residuals = signals.transpose().to_owned();
         let mut users = vec![Vec::new(); count];
@@ -65,7 +65,7 @@ pub fn learn_dictionary(
         if first > 0 {
             revive(&mut atoms, &mut evidence, &residuals);
         }
-        step();
+        task.step();
     }
     atoms
 }

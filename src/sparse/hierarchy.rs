@@ -6,7 +6,8 @@ use super::coder::{Coder, Codes};
 use super::dictionary::normalise;
 use super::plane::Plane;
 use super::signals::{GRID, Signals};
-use crate::classify::Linear;
+use crate::Threads;
+use crate::heads::Linear;
 use crate::model::CodePooling;
 
 /// The side of a pooling window, and of a group of pooled windows.
@@ -46,7 +47,7 @@ impl Sight {
                 .weights
                 .as_ref()
                 .map_or(&[1.0; WINDOW * GRID][..], |w| &w.pixels()[rows.start * GRID..]);
-            let codes = first.code(self.signals.band(rows, &mut buffer));
+            let codes = first.code(self.signals.band(rows, &mut buffer), Threads::ONE);
             let Codes::Dense(codes) = codes else { unreachable!("a first dictionary is small") };
             for atom in 0..atoms {
                 let mut columns = [0.0f32; GRID];
@@ -87,7 +88,7 @@ impl Sight {
                 .map(|(first, side)| first + y * side / GROUPED * side + x * side / GROUPED)
         };
         let mut descriptor = vec![0.0; CELLS * atoms];
-        second.code(signals).for_each(|signal, atom, value| {
+        second.code(signals, Threads::ONE).for_each(|signal, atom, value| {
             let (x, y) = (signal % GROUPED, signal / GROUPED);
             for cell in cells(x, y) {
                 descriptor[cell * atoms + atom] =
@@ -131,11 +132,11 @@ pub struct Hierarchy {
 
 impl Hierarchy {
     /// The second layer's signals, one a row.
-    pub fn second_signals(&self, sight: &Sight) -> Mat<f32> {
-        self.projection.apply_rows(sight.groups(&self.first).as_ref())
+    pub fn second_signals(&self, sight: &Sight, threads: Threads) -> Mat<f32> {
+        self.projection.apply_rows(sight.groups(&self.first).as_ref(), threads)
     }
 
-    pub(super) fn describe(&self, sight: &Sight) -> Vec<f32> {
-        sight.pyramid(&self.second, self.second_signals(sight).as_ref())
+    pub(super) fn describe(&self, sight: &Sight, threads: Threads) -> Vec<f32> {
+        sight.pyramid(&self.second, self.second_signals(sight, threads).as_ref())
     }
 }

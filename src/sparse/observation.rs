@@ -9,11 +9,10 @@ use super::plane::{Plane, mean_of};
 use super::saliency::saliency;
 use super::signals::{Padding, Signals, nearest_seeds};
 use super::spin::SpinGrid;
-use crate::Result;
-use crate::engine::Spread;
 use crate::frame::{Image, Rect, Subject};
 use crate::model::{CodePooling, Cue, InputSpec, SparseSpec};
 use crate::prepare::Prepared;
+use crate::{Result, Threads};
 
 /// A cloud is thinned to about this many points.
 const POINTS: usize = 3000;
@@ -37,7 +36,7 @@ impl Observation {
         let (input, mut prepared) = (spec.input(), Prepared::default());
         let needs_cloud = spec.cues.iter().any(|cue| cue.uses_cloud());
         let points = needs_cloud.then(|| thinned(subject)).transpose()?;
-        if !prepared.fill(&input, subject, Spread::Serial)?
+        if !prepared.fill(&input, subject, Threads::ONE)?
             || points.as_ref().is_some_and(|p| p.len() < LEAST_POINTS)
         {
             return Ok(None);

@@ -2,9 +2,9 @@
 
 use super::signals::{GRID, PATCH};
 use super::{Describer, Hierarchy, Observation, SpinGrid};
-use crate::Result;
 use crate::frame::{ColorImage, Subject};
 use crate::model::Cue;
+use crate::{Result, Threads};
 
 const ZOOM: usize = 4;
 const BACKGROUND: [u8; 3] = [255; 3];
@@ -31,7 +31,7 @@ impl Describer {
             let (sight, mut buffer) = (seen.sight(cue)?, Vec::new());
             let mut maps = vec![vec![0.0f32; GRID * GRID]; hierarchy.first.atoms().ncols()];
             // The background takes its nearest point's signal, but is not the object.
-            hierarchy.first.code(sight.signals.band(0..GRID, &mut buffer)).for_each(
+            hierarchy.first.code(sight.signals.band(0..GRID, &mut buffer), Threads::ONE).for_each(
                 |at, atom, value| {
                     maps[atom][at] = if depth.pixels()[at] > 0.02 { value.abs() } else { 0.0 };
                 },

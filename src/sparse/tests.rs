@@ -7,6 +7,7 @@ use rand_distr::StandardNormal;
 use super::plane::Plane;
 use super::signals::{GRID, Signals, nearest_seeds};
 use super::*;
+use crate::Threads;
 use crate::model::CodePooling;
 
 const PENALTY: Penalty = Penalty { gamma: 0.1, lambda: 0.05 };
@@ -30,7 +31,11 @@ fn codes_meet_the_optimality_conditions() {
         let (atoms, mut signals) =
             (unit_columns(length, count, 1), unit_columns(length, 75, 2).transpose().to_owned());
         signals.row_mut(3).fill(0.0);
-        let codes = dense(&Coder::new(atoms.clone(), PENALTY).code(signals.as_ref()), 75, count);
+        let codes = dense(
+            &Coder::new(atoms.clone(), PENALTY).code(signals.as_ref(), Threads::ONE),
+            75,
+            count,
+        );
         let slopes =
             (&signals - &codes * atoms.transpose()) * &atoms - &codes * f64::from(PENALTY.lambda);
         for (i, j) in (0..75).flat_map(|i| (0..count).map(move |j| (i, j))) {
@@ -52,7 +57,8 @@ fn learning_finds_the_atoms_that_made_the_signals() {
     let mixes = Mat::from_fn(40_000, 16, |_, _| {
         if random.random_bool(0.15) { random.random_range(-1.0..1.0f32) } else { 0.0 }
     });
-    let learned = learn_dictionary((mixes * truth.transpose()).as_ref(), 16, PENALTY, || ());
+    let learned =
+        learn_dictionary((mixes * truth.transpose()).as_ref(), 16, PENALTY, crate::Task::default());
     let likeness = truth.transpose() * &learned;
     assert!(likeness.row_iter().filter(|row| row.norm_max() > 0.98).count() >= 14);
     assert!(learned.col_iter().all(|atom| (atom.norm_l2() - 1.0).abs() < 1e-5));
@@ -172,7 +178,7 @@ fn the_odd_one_out_is_the_most_salient() {
     })];
     for planes in [&colored[..], &turned] {
         let map = saliency::saliency(planes);
-        let peak = crate::classify::best(map.pixels()).unwrap();
+        let peak = crate::heads::best(map.pixels()).unwrap();
         assert!(odd(peak % 150, peak / 150), "{peak}");
     }
 }
@@ -184,7 +190,11 @@ fn each_pooling_follows_its_equation() {
     let weights = Plane::from_fn(GRID, GRID, |x, _| x as f32 / GRID as f32);
     for pooling in [CodePooling::Average, CodePooling::Max, CodePooling::Saliency] {
         let signals = Signals::of_images(&[std::slice::from_ref(&image)]);
-        let codes = dense(&coder.code(signals.band(0..GRID, &mut Vec::new())), GRID * GRID, 8);
+        let codes = dense(
+            &coder.code(signals.band(0..GRID, &mut Vec::new()), Threads::ONE),
+            GRID * GRID,
+            8,
+        );
         let sight = Sight {
             signals,
             weights: (pooling == CodePooling::Saliency).then(|| weights.clone()),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::ros1::Fields;
 use super::{Container, MAX_MESSAGE_BYTES, MAX_TOPICS, Packet, Problem, TOO_LARGE, Topic, problem};
+use crate::error::Hint;
 
 pub(super) const MAGIC: &[u8] = b"#ROSBAG V2.0\n";
 
@@ -45,9 +46,9 @@ impl Bag {
             b"bz2" => bzip2::read::BzDecoder::new(&mut stored).take(most).read_to_end(&mut records),
             other => {
                 let name = other.escape_ascii();
-                return Err(format!(
-                    "{name} compression is not supported; use `rosbag decompress`"
-                ));
+                return Err(
+                    format!("{name} compression is not supported").hint("use `rosbag decompress`")
+                );
             }
         };
         std::io::copy(&mut stored, &mut std::io::sink()).map_err(problem)?;
@@ -117,5 +118,5 @@ fn field<'a>(header: &'a [u8], name: &str) -> Result<&'a [u8], Problem> {
     let mut fields = Fields(header);
     std::iter::from_fn(|| fields.bytes().ok())
         .find_map(|field| field.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-        .ok_or_else(|| format!("a record has no {name}"))
+        .ok_or_else(|| format!("a record has no {name}").into())
 }

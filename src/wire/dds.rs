@@ -16,6 +16,8 @@ use std::task::{Wake, Waker};
 use std::thread::Thread;
 use std::time::Duration;
 
+use environment::Reach;
+use graph::Graph;
 use ros2_client::dds::rustdds::bytes::Bytes;
 use ros2_client::dds::rustdds::{
     self, DomainParticipant, DomainParticipantBuilder, GUID, QosPolicies, QosPolicyBuilder,
@@ -23,14 +25,12 @@ use ros2_client::dds::rustdds::{
     no_key, policy,
 };
 use ros2_client::{Name, NodeName};
+pub(crate) use rustdds::SampleIdentity as Identity;
+pub(crate) use service::Service;
 
 use super::messages::Message;
 use super::{Problem, Topic};
 use crate::{Error, Result};
-use environment::Reach;
-use graph::Graph;
-pub(crate) use rustdds::SampleIdentity as Identity;
-pub(crate) use service::Service;
 
 /// The largest message that is read. A 4K image with alpha is half of it.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -159,7 +159,7 @@ pub(crate) fn full_name(name: &str) -> Result<String> {
 }
 
 fn failed<E: Display>(action: &'static str) -> impl FnOnce(E) -> Error {
-    move |error| Error::Ros { problem: format!("cannot {action}: {error}") }
+    move |error| Error::ros(format!("cannot {action}: {error}"))
 }
 
 struct Participant {
@@ -205,7 +205,7 @@ impl Participant {
 }
 
 /// A message that has come.
-pub(crate) struct Sample {
+pub(crate) struct Received {
     /// In CDR behind its four-byte header, unless it is too large.
     pub cdr: Result<Vec<u8>, Problem>,
     /// Its publisher, and its number among that publisher's messages.
@@ -220,7 +220,7 @@ pub(crate) struct Reader(no_key::SimpleDataReader<Result<Vec<u8>, Problem>, Seri
 
 impl Reader {
     /// The next message. If there is none, its coming will unpark this thread.
-    pub fn take(&self) -> Option<Sample> {
+    pub fn take(&self) -> Option<Received> {
         self.0.set_waker(Some(Waker::from(Arc::new(Unpark(std::thread::current())))));
         self.0.drain_read_notifications();
         let change = loop {
@@ -230,7 +230,7 @@ impl Reader {
             }
         };
         let age_ns = Timestamp::now().duration_since(change.receive_instant).to_nanoseconds();
-        Some(Sample {
+        Some(Received {
             identity: Identity {
                 writer_guid: change.writer_guid,
                 sequence_number: change.sequence_number,
@@ -308,7 +308,7 @@ impl no_key::Decode<'_, Result<Vec<u8>, Problem>> for Serialised {
         encoding: Encoding,
     ) -> Result<Result<Vec<u8>, Problem>, Infallible> {
         Ok(if body.len() > MAX_MESSAGE_BYTES {
-            Err(format!("a message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20))
+            Err(format!("a message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20).into())
         } else {
             Ok([&encoding.to_bytes(), &[0; 2], body].concat())
         })

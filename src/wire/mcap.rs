@@ -136,6 +136,8 @@ impl McapWriter {
 fn cause(error: McapError) -> Problem {
     match error {
         McapError::RecordTooLarge { .. } | McapError::ChunkTooLarge(_) => TOO_LARGE.into(),
-        _ => std::error::Error::source(&error).map_or_else(|| problem(&error), problem),
+        McapError::Io(cause) => problem(cause),
+        McapError::Parse(cause) => problem(cause),
+        _ => problem(error),
     }
 }

@@ -1,6 +1,7 @@
 //! ROS 2 messages. Fields are in the order of their definitions, which is all that CDR knows of
 //! them; points, vectors and quaternions (x, y, z, w) are arrays.
 
+#[cfg(any(feature = "recordings", feature = "ros"))]
 use byteorder::{BigEndian, LittleEndian};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -13,12 +14,14 @@ pub(crate) trait Message: Serialize {
     const TYPE: &'static str;
 
     /// The message in CDR, behind its four-byte header.
+    #[cfg(any(feature = "recordings", feature = "ros"))]
     fn to_cdr(&self) -> Vec<u8> {
         to_cdr(&self)
     }
 }
 
 /// Anything in CDR, behind its four-byte header.
+#[cfg(any(feature = "recordings", feature = "ros"))]
 pub(crate) fn to_cdr(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = vec![0, 1, 0, 0];
     cdr_encoding::to_writer::<_, LittleEndian, _>(&mut bytes, value)
@@ -27,6 +30,7 @@ pub(crate) fn to_cdr(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// Reads a message, or the first fields of one.
+#[cfg(any(feature = "recordings", feature = "ros"))]
 pub(crate) fn from_cdr<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
     let read = match bytes {
         [0, 1, _, _, body @ ..] => cdr_encoding::from_bytes::<T, LittleEndian>(body),

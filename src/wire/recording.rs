@@ -4,15 +4,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use image::ImageFormat;
-
+use super::file_names::splits;
 use super::{
     Container, MAX_MESSAGE_BYTES, Packet, Problem, TOO_LARGE, Topic, bag, mcap, problem, sqlite,
 };
-use crate::files::{is_hidden, read_long_text};
 use crate::{Error, Result};
 
-const MAX_METADATA_BYTES: u64 = 64 << 20;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 /// One file, or the files of a ROS 2 bag's folder. A damaged file is read up to the damage.
@@ -26,11 +23,6 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
-    /// Whether `path` is named as a recording, or is the folder of a ROS 2 bag.
-    pub fn is_at(path: &Path) -> bool {
-        if path.is_dir() { !splits(path).is_empty() } else { is_recording(path) }
-    }
-
     pub fn open(path: &Path) -> Result<Self> {
         let files = if path.is_dir() { splits(path) } else { vec![path.into()] };
         let mut recording = Self { files, open: None, opened: 0, damage: None };
@@ -49,8 +41,8 @@ impl Recording {
     }
 
     /// The first reason that a part could not be read.
-    pub fn damage(&self) -> Option<&str> {
-        self.damage.as_deref()
+    pub fn damage(&self) -> Option<&Problem> {
+        self.damage.as_ref()
     }
 
     /// The next message whose topic is `wanted`.
@@ -68,7 +60,9 @@ impl Recording {
                         },
                         Ok(None) => None,
                         Err(why) if self.files.len() == 1 => Some(why),
-                        Err(why) => Some(format!("{}: {why}", self.files[*place].display())),
+                        Err(why) => {
+                            Some(why.after(format_args!("{}: ", self.files[*place].display())))
+                        }
                     }
                 }
                 _ => None,
@@ -77,59 +71,10 @@ impl Recording {
             self.opened += 1;
             match open(self.files.get(self.opened - 1)?) {
                 Ok(container) => self.open = Some((self.opened - 1, container)),
-                Err(error) => drop(self.damage.get_or_insert(problem(error))),
+                Err(error) => drop(self.damage.get_or_insert(error.into())),
             }
         }
     }
-}
-
-/// Whether a file is named as a recording.
-pub(crate) fn is_recording(path: &Path) -> bool {
-    has_extension(&without_zstd(path), &["bag", "db3", "mcap"])
-}
-
-fn has_extension(path: &Path, known: &[&str]) -> bool {
-    path.extension().is_some_and(|own| known.iter().any(|known| own.eq_ignore_ascii_case(known)))
-}
-
-/// The name that a file had before `--compression-mode file` packed it.
-fn without_zstd(path: &Path) -> PathBuf {
-    if has_extension(path, &["zstd", "zst"]) { path.with_extension("") } else { path.into() }
-}
-
-/// The files of the ROS 2 bag in `folder`, in order. A recorder that is killed never writes
-/// `metadata.yaml`; its folder holds only `NAME_0.mcap`, `NAME_1.mcap` and so on.
-fn splits(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let (mut files, others): (Vec<_>, Vec<_>) =
-        entries.filter(|path| !is_hidden(path)).partition(|path| is_recording(path));
-    // `ros2 bag play` leaves the unpacked file beside the packed one.
-    files.retain(|path| *path == without_zstd(path) || !without_zstd(path).exists());
-    files.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()));
-    let bag_name = |path: &PathBuf| {
-        let stem =
-            without_zstd(path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        stem.trim_end_matches(|letter: char| letter.is_ascii_digit()).to_owned()
-    };
-    if let Ok(metadata) = read_long_text(&folder.join("metadata.yaml"), MAX_METADATA_BYTES) {
-        // Another recording may have been put beside the bag's own.
-        let is_listed = |path: &&PathBuf| {
-            let name =
-                without_zstd(path).file_name().unwrap_or_default().to_string_lossy().into_owned();
-            metadata
-                .split([' ', '/', '\n', '\r', '"', '\''])
-                .any(|word| word.trim_end_matches(".zstd") == name)
-        };
-        if let Some(name) = files.iter().find(is_listed).map(bag_name) {
-            files.retain(|path| bag_name(path) == name || is_listed(&path));
-        }
-        return files;
-    }
-    // It takes two images to make it a folder of frames instead.
-    let images = others.iter().filter(|path| path.is_dir() || ImageFormat::from_path(path).is_ok());
-    let is_one_bag =
-        |[a, b]: &[PathBuf; 2]| bag_name(a) == bag_name(b) && bag_name(a).ends_with('_');
-    if images.count() < 2 && files.array_windows().all(is_one_bag) { files } else { Vec::new() }
 }
 
 /// Opens a ROS 1 bag, an MCAP file or a rosbag2 SQLite file, plain or packed whole by zstd.
@@ -152,7 +97,8 @@ pub(crate) fn open(path: &Path) -> Result<Box<dyn Container>> {
     } else if start.starts_with(b"SQLite format 3") {
         let database =
             if packed { sqlite::Database::unpack(contents) } else { sqlite::Database::open(path) };
-        let unreadable = |why| Error::input(path, format!("not a whole ROS 2 recording: {why}"));
+        let unreadable =
+            |why: Problem| Error::input(path, why.after("not a whole ROS 2 recording: "));
         Ok(Box::new(database.map_err(unreadable)?))
     } else if start.is_empty() {
         Err(Error::input(path, "it is empty"))
@@ -161,7 +107,7 @@ pub(crate) fn open(path: &Path) -> Result<Box<dyn Container>> {
     }
 }
 
-/// Undoes `--compression-mode message`. No CDR message starts as zstd does.
+/// Undoes rosbag2's compression of single messages. No CDR message starts as zstd does.
 fn unpacked(packet: Packet) -> Result<Packet, Problem> {
     if packet.topic.ros1 || !packet.bytes.starts_with(&ZSTD_MAGIC) {
         return Ok(packet);

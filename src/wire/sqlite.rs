@@ -12,6 +12,7 @@ use rusqlite::limits::Limit;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::{Container, MAX_MESSAGE_BYTES, MAX_TOPICS, Packet, Problem, Topic, name, problem};
+use crate::error::Hint;
 
 pub(super) struct Database {
     connection: Connection,
@@ -49,9 +50,8 @@ impl Database {
         let (size, free) = (sizes(&header).1, rustix::fs::statvfs(&folder).map_err(problem)?);
         if size > free.f_bavail.saturating_mul(free.f_frsize) {
             let (size, folder) = (size >> 20, folder.display());
-            return Err(format!(
-                "unpacking it takes {size} MiB in {folder}; set TMPDIR to a roomier folder"
-            ));
+            return Err(format!("unpacking it takes {size} MiB in {folder}")
+                .hint("set TMPDIR to a roomier folder"));
         }
         let mut file = tempfile::NamedTempFile::new().map_err(problem)?;
         match std::io::copy(&mut header.chain(contents).take(size), &mut file) {

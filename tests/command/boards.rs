@@ -184,7 +184,7 @@ fn cuda_gives_the_cpus_labels_or_no_result_at_all() {
         assert_eq!(on_gpu["scene"]["label"], on_cpu[0]["scene"]["label"]);
     } else {
         assert!(output.stdout.is_empty());
-        let cause = if cfg!(feature = "cuda") { "nvidia-jetpack" } else { "--features cuda" };
+        let cause = if cfg!(feature = "cuda") { "nvidia-jetpack" } else { "the feature `cuda`" };
         place.refuses("run sim --frames 1 --device cuda", 1, &[cause, "--device cpu"]);
     }
     place.refuses("run sim --device cuda --precision int8", 2, &["f32"]);

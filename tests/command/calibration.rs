@@ -2,7 +2,7 @@
 
 use fathom::frame::{Camera, DepthImage, DepthScale, Distortion, Intrinsics, Mask, Rect};
 use fathom::output::Recorder;
-use fathom::{Error, Frame, Objects, Pipeline};
+use fathom::{ErrorKind, Frame, Objects, Pipeline, Threads};
 use glam::{Vec2, Vec3};
 
 use crate::recordings::frames;
@@ -86,7 +86,10 @@ fn a_live_camera_may_start_with_its_lens_covered() {
     let covered = std::sync::Arc::new(covered);
     let failure =
         (0..200).find_map(|frame| Some((frame, pipeline.recognise(covered.clone()).err()?)));
-    assert!(matches!(failure, Some((89, Error::Miscalibrated { .. }))), "{failure:?}");
+    assert!(
+        matches!(failure, Some((89, ref error)) if error.kind() == ErrorKind::Miscalibrated),
+        "{failure:?}"
+    );
 }
 
 /// The middle of a block's top, which is 10 cm square. The table is 80 cm below the camera.
@@ -136,7 +139,11 @@ fn distortion_is_undone_and_recorded() {
         assert!(frames(&path) == [bent.clone()]);
 
         place.run(&format!("teach thing k{k1}.mcap --into taught{k1}"));
-        let taught = fathom::dataset::Dataset::open(&place.path(&format!("taught{k1}"))).unwrap();
+        let taught = fathom::dataset::Dataset::open(
+            &place.path(&format!("taught{k1}")),
+            Threads::CURRENT_POOL,
+        )
+        .unwrap();
         let view = taught.load(&taught.samples[0]).unwrap();
         let distortions =
             [&view.frame, &bent].map(|own| own.calibration.intrinsics.unwrap().distortion);

@@ -122,7 +122,7 @@ fn a_missing_program_or_library_is_explained() {
     place.refuses(
         "run realsense --scene none --config absent.toml",
         1,
-        &["absent", "--features realsense"],
+        &["absent", "the feature `realsense`"],
     );
     // This exits as the loader does for a library of the wrong version.
     place.write("unloadable.toml", "[camera]\ncapture_program = '/bin/false'");

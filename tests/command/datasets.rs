@@ -1,5 +1,6 @@
 //! The layouts of data sets, and indexes as people save them.
 
+use fathom::Threads;
 use fathom::dataset::{Dataset, Split};
 use fathom::frame::{DepthImage, Rect};
 use fathom::source::sim::Kind;
@@ -89,14 +90,17 @@ fn folders_give_labels_splits_and_groups() {
     for folder in ["train/cup/blue", "train/cup/red", "test/cup/green"] {
         place.save(&tiny(), &format!("a/{folder}/color/1.png"), &format!("a/{folder}/depth/1.png"));
     }
-    let dataset = Dataset::open(&place.path("a")).unwrap();
+    let dataset = Dataset::open(&place.path("a"), Threads::CURRENT_POOL).unwrap();
     let groups: Vec<_> =
         dataset.split(Split::Train).unwrap().samples.into_iter().flat_map(|s| s.group).collect();
     assert!(groups == ["cup/blue", "cup/red"] && dataset.labels() == ["cup"]);
     for label in ["train", "bus"] {
         place.save(&tiny(), &format!("b/{label}/rgb.png"), &format!("b/{label}/depth.png"));
     }
-    assert_eq!(Dataset::open(&place.path("b")).unwrap().labels(), ["bus", "train"]);
+    assert_eq!(
+        Dataset::open(&place.path("b"), Threads::CURRENT_POOL).unwrap().labels(),
+        ["bus", "train"]
+    );
 }
 
 #[test]
@@ -104,7 +108,7 @@ fn washington_crops_get_their_category_instance_and_shifted_centre() {
     let (place, name) = (Place::new(), "all/soda_can/soda_can_2/soda_can_2_1_16");
     place.save(&tiny(), &format!("{name}_crop.png"), &format!("{name}_depthcrop.png"));
     place.write(&format!("{name}_loc.txt"), "301,201\n");
-    let dataset = Dataset::open(&place.path("all")).unwrap();
+    let dataset = Dataset::open(&place.path("all"), Threads::CURRENT_POOL).unwrap();
     let sample = &dataset.samples[0];
     assert_eq!((sample.label.as_str(), sample.group.as_deref()), ("soda_can", Some("soda_can_2")));
     let camera = dataset.load(sample).unwrap().frame.camera("a test").unwrap();
@@ -119,7 +123,7 @@ fn sun_depth_is_rotated_into_millimetres() {
     place.save(&frame, "sun/kv2/one/image/5.jpg", "sun/kv2/one/depth/other-name.png");
     place.write("sun/kv2/one/scene.txt", "dining_room\n");
     place.write("sun/kv2/one/intrinsics.txt", "520 0 8\n0 521 6\n0 0 1\n");
-    let dataset = Dataset::open(&place.path("sun")).unwrap();
+    let dataset = Dataset::open(&place.path("sun"), Threads::CURRENT_POOL).unwrap();
     let view = dataset.load(&dataset.samples[0]).unwrap();
     assert!(dataset.labels() == ["dining_room"] && view.frame.depth()[(3, 3)] == 9001);
     assert_eq!(view.frame.camera("a test").unwrap().intrinsics.fy, 521.0);

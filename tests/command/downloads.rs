@@ -156,7 +156,7 @@ fn a_built_in_backbone_is_asked_for_by_commit_and_a_wrong_file_is_not_kept() {
     let place = Place::new();
     let (hub, requests) = serve(vec![status("404 Not Found"), part(b"portal", 0, 6)]);
     let mut run = command(&place, "run sim --frames 1", &hub);
-    refused(&mut run, 1, &["SHA-256", "Check the network", "fathom export"]);
+    refused(&mut run, 1, &["SHA-256", "check the network", "fathom export"]);
     let revision = |request: String| request.split('/').nth(4).unwrap().to_owned();
     let revisions: Vec<_> = requests.try_iter().map(revision).collect();
     assert!(hex::decode(&revisions[0]).unwrap().len() == 20 && revisions[1] == "main");

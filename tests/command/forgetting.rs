@@ -5,9 +5,11 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
-use fathom::dataset::{Dataset, TaughtFolder};
+use fathom::Threads;
+use fathom::dataset::Dataset;
 use fathom::model::Target;
 use fathom::source::sim::Kind;
+use fathom::teach::TaughtFolder;
 
 use crate::support::Place;
 
@@ -36,8 +38,10 @@ fn a_label_comes_back_whole_after_a_flood_of_forgetting() {
     assert_eq!(place.json("forget mug --from parts")[0]["views"], 3);
     assert!(files(&place).is_empty());
 
-    let (folder, junk) =
-        (TaughtFolder::new(place.path("parts")), Dataset::simulated(&[Kind::Box], 1, 0));
+    let (folder, junk) = (
+        TaughtFolder::new(place.path("parts")),
+        Dataset::simulated(&[Kind::Box], 1, 0, Threads::CURRENT_POOL),
+    );
     let view = [(*junk.load(&junk.samples[0]).unwrap()).clone()];
     for _ in 0..150 {
         folder.add("mug", Target::Object, &view).and_then(|_| folder.forget("mug")).unwrap();

@@ -10,6 +10,8 @@ mod fuzz;
 mod hil;
 mod importing;
 mod inputs;
+mod layers;
+mod library;
 mod limits;
 mod measuring;
 mod models;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use fathom::Threads;
 use fathom::dataset::{Dataset, Pixels, Protocol, Sample, Trial, TrialOptions};
 use fathom::source::sim::Kind;
 
@@ -10,12 +11,12 @@ use crate::support::{Place, with_real_data};
 
 /// For each label, so many instances of 20 frames each.
 fn instances(labels: &[(&str, usize)]) -> Dataset {
-    let any = Dataset::simulated(&Kind::ALL[..1], 1, 0).samples.remove(0);
+    let any = Dataset::simulated(&Kind::ALL[..1], 1, 0, Threads::CURRENT_POOL).samples.remove(0);
     let frames = |&(label, count): &(&str, usize)| {
-        let frame = |i| Sample {
-            label: label.into(),
-            group: Some(format!("{label}{}", i / 20)),
-            ..any.clone()
+        let frame = |i| {
+            let mut sample = Sample::new(any.pixels.clone(), label);
+            sample.group = Some(format!("{label}{}", i / 20));
+            sample
         };
         (0..20 * count).map(frame).collect::<Vec<_>>()
     };
@@ -93,7 +94,8 @@ fn washingtons_listed_trials_run_on_its_own_files() {
 
     let mut options = TrialOptions::default();
     options.splits = Some(place.path(list));
-    let dataset = Dataset::open(&place.path("data/washington-apple-ball")).unwrap();
+    let dataset =
+        Dataset::open(&place.path("data/washington-apple-ball"), Threads::CURRENT_POOL).unwrap();
     let trials = Protocol::Washington.trials(dataset, &options).unwrap();
     assert_eq!((trials.len(), groups(&trials[0].test)), (10, ["apple_3", "ball_1"].into()));
     assert_eq!(sizes(&trials[9]).values().flatten().sum::<usize>(), 1008);
@@ -105,7 +107,10 @@ fn the_published_matlab_splits_are_read() {
     let trial = |protocol: Protocol, dataset: &str, splits: Option<&str>| {
         let mut options = TrialOptions::default();
         options.splits = splits.map(|name| place.path(name));
-        protocol.trials(Dataset::open(&place.path(dataset)).unwrap(), &options).unwrap().remove(0)
+        protocol
+            .trials(Dataset::open(&place.path(dataset), Threads::CURRENT_POOL).unwrap(), &options)
+            .unwrap()
+            .remove(0)
     };
     let files = |dataset: &Dataset| {
         let color = |sample: &Sample| match &sample.pixels {

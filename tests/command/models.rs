@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use fathom::engine::Precision;
 use fathom::model::ModelFile;
-use fathom::{Model, ModelOptions};
+use fathom::{Model, ModelOptions, Precision};
 
 use crate::support::Place;
 

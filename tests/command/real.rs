@@ -1,9 +1,8 @@
 //! Accuracy on public data. These run where `FATHOM_DATA` names its folder.
 
 use fathom::dataset::{Dataset, Split};
-use fathom::engine::Spread;
 use fathom::frame::DepthImage;
-use fathom::{Classifier, Frame};
+use fathom::{Classifier, Frame, Threads};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
@@ -46,11 +45,14 @@ fn scene_reaches_its_accuracy_on_nyu2_and_keeps_it_on_rough_depth() {
         ["accuracy", "mean_class_accuracy"].map(|key| result[key].as_f64().unwrap());
     assert!(result["samples"] == 654 && overall >= 0.75 && mean_class >= 0.69, "{result}");
 
-    let dataset = Dataset::open(&place.path("data/nyu2")).unwrap().split(Split::Test).unwrap();
+    let dataset = Dataset::open(&place.path("data/nyu2"), Threads::CURRENT_POOL)
+        .unwrap()
+        .split(Split::Test)
+        .unwrap();
     let scene = Classifier::scenes("scene").unwrap();
     let right = dataset.samples.par_iter().enumerate().filter(|(seed, sample)| {
         let frame = roughened(&dataset.load(sample).unwrap().frame, *seed as u64);
-        scene.classify(&(&frame).into(), Spread::Serial).unwrap().label.as_ref()
+        scene.classify(&(&frame).into(), Threads::ONE).unwrap().label.as_ref()
             == Some(&sample.label)
     });
     let rough = right.count() as f64 / 654.0;

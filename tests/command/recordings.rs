@@ -142,3 +142,14 @@ fn logged_times_rise_while_stamps_repeat_or_go_back() {
     assert!(colors.map(|message| message.log_time).is_sorted_by(|a, b| a < b));
     assert!(frames(&place.path("reset.mcap")) == originals);
 }
+
+#[test]
+fn a_recording_that_cannot_be_made_stops_a_live_run() {
+    let place = Place::new();
+    let run = |file| place.command(&format!("run realsense:sim --scene none --record {file}"));
+    crate::support::refused(&mut run("walk"), 2, &["must end in .mcap"]);
+    let ended = run("/proc/walk.mcap").output().unwrap();
+    assert!(
+        !ended.status.success() && String::from_utf8_lossy(&ended.stderr).contains("walk.mcap")
+    );
+}

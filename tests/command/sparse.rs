@@ -2,7 +2,7 @@
 
 use fathom::frame::{ColorImage, DepthImage};
 use fathom::source::sim::{Kind, Sim};
-use fathom::{Frame, Model};
+use fathom::{Frame, Model, Threads};
 
 use crate::support::{Place, labels};
 
@@ -56,10 +56,10 @@ fn shape_and_depth_need_no_download_and_work_in_the_dark() {
         if x.abs_diff(320) < 2 && y.abs_diff(240) < 2 { 800 } else { 0 }
     });
     let mut speck = Frame::new(lit.color().clone(), speck, lit.calibration).unwrap();
-    let classify = |frame: &Frame| model.classify(&frame.into(), fathom::engine::Spread::Serial);
+    let classify = |frame: &Frame| model.classify(&frame.into(), Threads::ONE);
     assert_eq!(classify(&speck).unwrap(), Default::default());
     speck.calibration.intrinsics = None;
-    assert!(classify(&speck).unwrap_err().to_string().contains("--intrinsics"));
+    assert!(classify(&speck).unwrap_err().to_string().contains("`intrinsics"));
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
-use fathom::Frame;
 use fathom::dataset::Dataset;
 use fathom::source::sim::{Kind, Sim};
+use fathom::{Frame, Threads};
 use serde_json::{Value, json};
 
 /// A temporary folder in which the command runs.
@@ -93,7 +93,8 @@ impl Place {
     /// `small.toml`, with `more` at its end: a very narrow VGG-M with random weights.
     pub fn save_small_recipe(&self, more: &str) {
         use rand::{RngExt, SeedableRng};
-        use safetensors::{Dtype, tensor::TensorView};
+        use safetensors::Dtype;
+        use safetensors::tensor::TensorView;
 
         let mut random = rand::rngs::Xoshiro256PlusPlus::seed_from_u64(0);
         let shapes = [[8, 3, 3, 3], [16, 8, 3, 3], [16, 16, 3, 3], [8, 16, 3, 3], [8, 8, 3, 3]];
@@ -114,7 +115,7 @@ impl Place {
 
     /// Simulated crops with masks and calibration, in one sub-folder a label.
     pub fn save_examples(&self, folder: &str, kinds: &[Kind], views: u64, seed: u64) {
-        let dataset = Dataset::simulated(kinds, views, seed);
+        let dataset = Dataset::simulated(kinds, views, seed, Threads::CURRENT_POOL);
         for (index, sample) in dataset.samples.iter().enumerate() {
             let view = dataset.load(sample).unwrap();
             let name =

@@ -5,10 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use fathom::Frame;
 use fathom::dataset::Dataset;
 use fathom::frame::{ColorImage, DepthImage};
 use fathom::source::sim::{Kind, Sim};
+use fathom::{Frame, Threads};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
@@ -27,7 +27,8 @@ fn walk(place: &Place, name: &str, sim: &Sim) {
 
 /// How many views each label has. Every one of them must be readable.
 fn views(place: &Place, folder: &str) -> BTreeMap<String, usize> {
-    let (dataset, mut counts) = (Dataset::open(&place.path(folder)).unwrap(), BTreeMap::new());
+    let (dataset, mut counts) =
+        (Dataset::open(&place.path(folder), Threads::CURRENT_POOL).unwrap(), BTreeMap::new());
     for sample in &dataset.samples {
         assert!(dataset.load(sample).unwrap().subject().unwrap().size_m().is_some());
         *counts.entry(sample.label.clone()).or_default() += 1;
@@ -187,7 +188,13 @@ fn two_hundred_kills_of_two_teachers_at_once_lose_no_acknowledged_view() {
             *acknowledged.entry(label).or_default() += 6 * usize::from(!output.stdout.is_empty());
             span = span.mul_f32(if output.stdout.is_empty() { 1.02 } else { 0.94 });
         }
-        assert!(Dataset::open(&place.path("parts")).unwrap().samples.len().is_multiple_of(6));
+        assert!(
+            Dataset::open(&place.path("parts"), Threads::CURRENT_POOL)
+                .unwrap()
+                .samples
+                .len()
+                .is_multiple_of(6)
+        );
         if kills >= 200 {
             break;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Place, labels};
+use crate::support::{Place, labels, start};
 use crate::viewer::Served;
 
 const THREADS: [u16; 3] = [1, 2, 4];
@@ -91,4 +91,24 @@ fn a_live_run_is_taught_and_previewed_and_refreshes_its_labels() {
         assert_eq!(served.ask("GET /preview?label=part&view=1", &[], "").0, 200);
         served.result(|result| labels(result).contains(&Some("part")));
     }
+}
+
+#[test]
+fn a_replay_with_refreshes_is_the_same_and_starts_no_pool_but_its_own() {
+    const GLOBAL_POOL: usize = 64;
+    let place = Place::new();
+    place.save_examples("parts", &fathom::source::sim::Kind::ALL[..3], 3, 1);
+    let lines = THREADS.map(|threads| {
+        let mut command = place.command(&format!("run sim --objects parts --threads {threads}"));
+        let (mut run, lines) = start(command.env("RAYON_NUM_THREADS", GLOBAL_POOL.to_string()));
+        let mut lines = lines.map(|line| (line["scene"].clone(), line["objects"].clone()));
+        let first = Vec::from_iter(lines.by_ref().take(60));
+        let running = std::fs::read_dir(format!("/proc/{}/task", run.id())).unwrap().count();
+        assert!((usize::from(threads)..GLOBAL_POOL).contains(&running), "{running}");
+        run.kill().and_then(|()| run.wait()).unwrap();
+        first
+    });
+    assert!(lines.iter().all(|own| *own == lines[0]));
+    // Two seconds on, the scene's label is younger than the run, so it has been refreshed.
+    assert!((1..1000).contains(&lines[0][59].0["label_age_ms"].as_u64().unwrap()));
 }

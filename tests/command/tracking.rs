@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use fathom::dataset::Dataset;
 use fathom::frame::ColorImage;
 use fathom::source::sim::{Kind, Object, Sim, View};
-use fathom::{Frame, Objects, Pipeline, Recognition};
+use fathom::{Classifier, Frame, Model, Objects, Pipeline, Recognition, Threads};
 
 fn pipeline() -> Pipeline {
-    fathom::diagnose::simulated_pipeline("object", &Default::default(), &()).unwrap()
+    let examples = Dataset::simulated(&Kind::ALL, 8, 1000, Threads::CURRENT_POOL);
+    let model = Model::load("object", &Default::default()).unwrap();
+    let objects = Classifier::teach(model, &examples, Default::default()).unwrap();
+    Pipeline::new(Some(Classifier::scenes("scene").unwrap()), Objects::Name(objects)).unwrap()
 }
 
 fn labels(result: &Recognition) -> Vec<Option<&str>> {
@@ -21,8 +25,8 @@ fn ids_hold_while_the_camera_goes_round_in_large_steps_and_an_object_hides() {
         let (mut pipeline, mut pairs) =
             (Pipeline::new(None, Objects::Find).unwrap(), BTreeSet::new());
         for step in 0..14 {
-            let view =
-                View { azimuth_rad: 0.15 * step as f32, elevation_rad: 0.8, ..Default::default() };
+            let mut view = View::default();
+            (view.azimuth_rad, view.elevation_rad) = (0.15 * step as f32, 0.8);
             let mut sim = Sim::new(seed).with_view(view);
             sim.objects_mut().truncate(if (5..8).contains(&step) { 5 } else { 6 });
             let (frame, truths) = sim.render(step);

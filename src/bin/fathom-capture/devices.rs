@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use fathom::source::camera::DeviceInfo;
-use fathom::source::camera::protocol::{Device, Report};
+use fathom::source::camera::protocol::Report;
+use fathom::source::camera::{CameraName, DeviceInfo};
 use realsense_rust::context::Context;
 use realsense_rust::device::Device as Unit;
 use realsense_rust::kind::{Rs2CameraInfo, Rs2Format, Rs2ProductLine, Rs2StreamKind};
@@ -43,19 +43,19 @@ pub fn describe(unit: &Unit) -> DeviceInfo {
 
 /// The camera with the wanted serial number, or else the first that has colour and depth. No other
 /// camera's sensors are asked anything.
-pub fn find(context: &Context, device: &Device) -> Outcome<Unit> {
+pub fn find(context: &Context, device: &CameraName) -> Outcome<Unit> {
     let units = connected(context).map_err(Report::Waiting)?;
     let present: Vec<_> =
         units.iter().map(|(info, _)| format!("{} {}", info.name, info.serial)).collect();
     let suits = |(info, unit): &(DeviceInfo, Unit)| match device {
-        Device::Serial(wanted) => info.serial == *wanted,
+        CameraName::Serial(wanted) => info.serial == *wanted,
         _ => guarded(|| STREAMS.iter().all(|&stream| !modes(unit, stream).is_empty())) == Ok(true),
     };
     if let Some((_, unit)) = units.into_iter().find(suits) {
         return Ok(unit);
     }
     let wanted = match device {
-        Device::Serial(serial) => format!("the camera {serial}"),
+        CameraName::Serial(serial) => format!("the camera {serial}"),
         _ if present.is_empty() => "a camera".into(),
         _ => "a camera with colour and depth".into(),
     };

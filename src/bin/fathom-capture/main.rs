@@ -18,12 +18,10 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use fathom::frame::{ColorImage, DepthImage, Rig};
-use fathom::source::camera::protocol::{
-    Device, Exposure, Report, Request, SharedFrames, Shot, VERSION,
-};
-use rustix::process::{Signal, set_parent_process_death_signal};
-
+use fathom::source::camera::CameraName;
+use fathom::source::camera::protocol::{Exposure, Report, Request, SharedFrames, Shot, VERSION};
 use faults::Faults;
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 /// How often an absent camera is looked for. librealsense's Rust binding has no hot-plug callback.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -102,12 +100,12 @@ fn failed(problem: impl std::fmt::Display) -> Box<Report> {
     Report::Failed(problem.to_string()).into()
 }
 
-fn stream(device: &Device, request: &Request) -> Outcome<Infallible> {
+fn stream(device: &CameraName, request: &Request) -> Outcome<Infallible> {
     let frames = SharedFrames(io::stdin().as_fd().try_clone_to_owned().map_err(failed)?.into());
     let (mut faults, mut reset) = (Faults::new(request), request.reset);
     let camera = loop {
         let opened = faults.before_opening().and_then(|()| match device {
-            Device::Simulated => simulated::open(&request.settings),
+            CameraName::Simulated => simulated::open(&request.settings),
             _ => realsense::open(device, &request.settings, &mut reset),
         });
         match opened {
@@ -131,7 +129,7 @@ fn stream(device: &Device, request: &Request) -> Outcome<Infallible> {
 mod realsense {
     use fathom::source::camera::{CameraSettings, DeviceInfo};
 
-    use super::{Camera, Device, Outcome, Report};
+    use super::{Camera, CameraName, Outcome, Report};
 
     fn unsupported<T>() -> Outcome<T> {
         let problem = "this build has no RealSense support; build it with `cargo build --release \
@@ -143,7 +141,7 @@ mod realsense {
         unsupported()
     }
 
-    pub fn open(_: &Device, _: &CameraSettings, _: &mut bool) -> Outcome<Box<dyn Camera>> {
+    pub fn open(_: &CameraName, _: &CameraSettings, _: &mut bool) -> Outcome<Box<dyn Camera>> {
         unsupported()
     }
 }

@@ -8,8 +8,8 @@ use std::ffi::CString;
 use std::time::{Duration, Instant};
 
 use fathom::frame::{DepthScale, Distortion, Image, Intrinsics, Lens, Rgb, Rig};
-use fathom::source::camera::protocol::{Device, Exposure, Report};
-use fathom::source::camera::{CameraSettings, DeviceInfo};
+use fathom::source::camera::protocol::{Exposure, Report};
+use fathom::source::camera::{CameraName, CameraSettings, DeviceInfo};
 use glam::{Affine3A, Mat3};
 use realsense_rust::config::Config;
 use realsense_rust::context::Context;
@@ -52,18 +52,22 @@ pub fn list() -> Outcome<Vec<DeviceInfo>> {
 
 /// Opens a camera, or says that it is waiting for one. A `reset` is done once.
 pub fn open(
-    device: &Device,
+    device: &CameraName,
     settings: &CameraSettings,
     reset: &mut bool,
 ) -> Outcome<Box<dyn Camera>> {
     guarded(|| start(device, settings, reset)).map_err(failed)?
 }
 
-fn start(device: &Device, settings: &CameraSettings, reset: &mut bool) -> Outcome<Box<dyn Camera>> {
+fn start(
+    device: &CameraName,
+    settings: &CameraSettings,
+    reset: &mut bool,
+) -> Outcome<Box<dyn Camera>> {
     let context = context()?;
     let pipeline = InactivePipeline::try_from(&context).map_err(failed)?;
     let pipeline = match device {
-        Device::Playback(path) => {
+        CameraName::Playback(path) => {
             let mut config = Config::new();
             let started = config
                 .enable_device_from_file(path, false)
@@ -91,7 +95,7 @@ fn start(device: &Device, settings: &CameraSettings, reset: &mut bool) -> Outcom
         }
     };
 
-    let playback = matches!(device, Device::Playback(_));
+    let playback = matches!(device, CameraName::Playback(_));
     let (unit, profiles) = (pipeline.profile().device(), pipeline.profile().streams());
     let profile = |kind| profiles.iter().find(|profile| profile.kind() == kind);
     let [Some(color), Some(depth)] = STREAMS.map(|(kind, _)| profile(kind)) else {

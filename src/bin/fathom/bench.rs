@@ -1,11 +1,13 @@
 //! `fathom bench`.
 
 use clap::Args;
-use fathom::{Model, diagnose, source};
+use fathom::Model;
+use fathom::model::{ModelFile, ModelName};
+use fathom::source::SourceName;
 
-use crate::Failure;
 use crate::config::{DeviceArg, Settings};
 use crate::console::print;
+use crate::{Failure, diagnose};
 
 const RUNS: usize = 200;
 const PIPELINE_FRAMES: usize = 900;
@@ -20,10 +22,10 @@ const HELD_FRAMES: usize = 16;
 pub struct Bench {
     /// A built-in model or a model file
     #[arg(default_value = "scene")]
-    model: String,
+    model: ModelName,
     /// Time the first frames of this source [default: simulated ones of 640x480]
     #[arg(long)]
-    source: Option<String>,
+    source: Option<SourceName>,
     /// Show where a frame's time goes, on one thread
     #[arg(long)]
     profile: bool,
@@ -39,17 +41,17 @@ impl Bench {
         if self.pipeline {
             return pipeline(settings);
         }
-        let model = Model::load(&self.model, &settings.model_options())?;
+        let model = Model::new(&ModelFile::named(&self.model)?, &settings.model_options())?;
         let frames = match &self.source {
             Some(name) => {
-                let mut source = source::open(name, &settings.source_options())?;
+                let mut source = name.open(&settings.source_options())?;
                 let frames = std::iter::from_fn(|| source.next_frame().transpose());
                 frames.take(HELD_FRAMES).collect::<Result<_, _>>()?
             }
-            None => diagnose::bench_frames(),
+            None => diagnose::bench_frames(settings.threads()),
         };
         let runs = settings.frames.unwrap_or(RUNS);
-        let timing = diagnose::bench(&model, &frames, runs)?;
+        let timing = diagnose::bench(&model, &frames, runs, settings.threads())?;
         let steps = diagnose::profile(&model, &frames, if self.profile { runs } else { 0 })?;
         if settings.json {
             let mut report = serde_json::to_value(&timing)?;
@@ -78,8 +80,13 @@ impl Bench {
 fn pipeline(settings: &Settings) -> Result<(), Failure> {
     for size @ [width, height] in [[640, 480], [1280, 720]] {
         let frames = settings.frames.unwrap_or(PIPELINE_FRAMES) as u64;
-        let pace = diagnose::pace(|| settings.simulated_pipeline(), size, frames)?;
-        let (flat_out_hz, paced) = (pace.flat_out_hz, &pace.at_30_hz);
+        let throughput = diagnose::throughput(
+            || settings.simulated_pipeline(),
+            size,
+            frames,
+            settings.threads(),
+        )?;
+        let (flat_out_hz, paced) = (throughput.flat_out_hz, &throughput.at_30_hz);
         print(match settings.json {
             true => {
                 serde_json::json!({"size": size, "flat_out_hz": flat_out_hz, "at_30_hz": paced})

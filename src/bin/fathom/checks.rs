@@ -1,13 +1,13 @@
 //! `fathom doctor` and `fathom soak`.
 
 use clap::Args;
-use fathom::diagnose::{self, Soak as Outcome, Verdict};
 use fathom::output::plain;
 use serde_json::json;
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::{Bar, print};
+use crate::diagnose::{self, Soak as Outcome, Verdict};
 
 const FRAMES: usize = 100_000;
 
@@ -18,7 +18,8 @@ pub struct Doctor {}
 
 impl Doctor {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let findings = diagnose::doctor(&settings.profile, &settings.camera);
+        let findings =
+            diagnose::doctor(&settings.profile, &settings.camera, settings.threads().count());
         let ready = findings.iter().all(|finding| finding.verdict != Verdict::Problem);
         if settings.json {
             let board = &settings.profile;
@@ -51,12 +52,17 @@ impl Soak {
             Some(count) => {
                 // Every fault would be logged as the trouble that it is.
                 log::set_max_level(log::LevelFilter::Error);
-                diagnose::soak_faults(&settings.camera, count as usize, self.seed, &Bar)?
+                diagnose::soak_faults(
+                    &settings.camera,
+                    count as usize,
+                    self.seed,
+                    settings.task(&Bar),
+                )?
             }
             None => diagnose::soak_frames(
                 settings.simulated_pipeline()?,
                 settings.frames.unwrap_or(FRAMES) as u64,
-                &Bar,
+                settings.task(&Bar),
             )?,
         };
         let Outcome { passed, results, faults, recovery_ms, bad_stamps, before, after, .. } =

@@ -3,19 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fathom::ModelOptions;
-use fathom::board::{Board, MAX_THREADS};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fathom::dataset::Dataset;
-use fathom::engine::{Device, Precision};
 use fathom::frame::{Calibration, DepthScale, Intrinsics};
 use fathom::geometry::FinderSettings;
-use fathom::learn::ClassifierOptions;
-use fathom::model::is_built_in;
+use fathom::model::ModelName;
+use fathom::recognise::{ClassifierName, ClassifierOptions};
 use fathom::source::camera::CameraSettings;
-use fathom::source::{SourceOptions, TopicSettings};
+use fathom::source::{SourceName, SourceOptions, TopicSettings};
+use fathom::{Device, ModelOptions, Precision, Progress, Task, Threads, Workers};
 use serde::Deserialize;
 
-use crate::Failure;
+use crate::board::{Board, MAX_THREADS};
+use crate::{Failure, errors};
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
@@ -55,7 +55,7 @@ pub struct Shared {
     precision: Option<Precision>,
     /// The model that a folder's classes are fitted on [default: object; scene for places]
     #[arg(long, global = true, value_name = "MODEL")]
-    embedding: Option<String>,
+    embedding: Option<ModelName>,
     /// The profile whose defaults apply [default: this machine's, which `doctor` shows]
     #[arg(long, global = true, value_name = "NAME|FILE.toml")]
     board: Option<String>,
@@ -67,9 +67,32 @@ pub struct Shared {
 /// The flag of the commands that can run their networks on a GPU. `train` has its own.
 #[derive(Args)]
 pub struct DeviceArg {
-    /// What runs the networks [default: cpu]
-    #[arg(long)]
+    /// What runs the networks: the processor, or an NVIDIA GPU in f32 [default: cpu]
+    #[arg(long, value_parser = PossibleValuesParser::new(["cpu", "cuda"]).try_map(|name| name.parse::<Device>()))]
     pub device: Option<Device>,
+}
+
+/// A classifier, or `none`.
+#[derive(Clone, Deserialize)]
+#[serde(from = "String")]
+pub struct Choice(pub Option<ClassifierName>);
+
+impl Choice {
+    pub fn path(&self) -> Option<&Path> {
+        self.0.as_ref()?.path()
+    }
+}
+
+impl From<&str> for Choice {
+    fn from(name: &str) -> Self {
+        Self((name != "none").then(|| name.into()))
+    }
+}
+
+impl From<String> for Choice {
+    fn from(name: String) -> Self {
+        name.as_str().into()
+    }
 }
 
 /// The board's profile, the configuration file laid over that, and the flags over both.
@@ -84,16 +107,18 @@ pub struct Settings {
     pub calibration: Calibration,
     #[serde(skip)]
     pub profile: Board,
+    #[serde(skip)]
+    pub workers: Workers,
     /// The configuration file.
     #[serde(skip)]
     pub file: Option<PathBuf>,
     pub board: Option<String>,
-    pub source: Option<String>,
+    pub source: Option<SourceName>,
     device: Option<Device>,
-    pub threads: Option<u16>,
+    threads: Option<u16>,
     pub track: Option<bool>,
-    pub scene: Option<String>,
-    pub objects: Option<String>,
+    pub scene: Option<Choice>,
+    pub objects: Option<Choice>,
     pub finder: FinderSettings,
     pub camera: CameraSettings,
     pub topics: TopicSettings,
@@ -104,7 +129,7 @@ pub struct Settings {
     pub view: Option<std::net::SocketAddr>,
     pub token_file: Option<PathBuf>,
     precision: Option<Precision>,
-    pub embedding: Option<String>,
+    pub embedding: Option<ModelName>,
     intrinsics: Option<[f32; 4]>,
     depth_scale: Option<f32>,
 }
@@ -128,18 +153,21 @@ impl Settings {
         topics.depth = flags.depth_topic.or(topics.depth.take());
         topics.color_info = flags.info_topic.or(topics.color_info.take());
         let flagged = Calibration { intrinsics: flags.intrinsics, depth_scale: flags.depth_scale };
+        let (threads, suited) = (flags.threads.or(file.threads), profile.claim_cores()?);
         Ok(Self {
+            // The command's own thread is one of them, so `--threads N` is N threads that recognise.
+            workers: Workers::including_this_thread(threads.map_or(suited, usize::from))?,
             json: flags.json,
             frames: flags.frames,
             calibration: flagged.or(file.calibration),
             trust_calibration: flags.trust_calibration || file.trust_calibration,
-            threads: flags.threads.or(file.threads),
+            threads,
             track: if flags.no_track { Some(false) } else { file.track },
             precision: flags.precision.or(file.precision),
             embedding: flags.embedding.or(file.embedding),
             board: flags.board.or(file.board),
             device: device.or(file.device),
-            scene: file.scene.or(profile.scene.clone()),
+            scene: file.scene.or(profile.scene.as_deref().map(Choice::from)),
             profile,
             file: flags.config,
             ..file
@@ -162,14 +190,15 @@ impl Settings {
             Ok(settings)
         };
         let mut settings = parse().map_err(|error| format!("{}: {error}", path.display()))?;
-        let beside = |name: &mut String| {
-            *name = path.with_file_name("").join(&*name).to_string_lossy().into()
-        };
-        let models = [&mut settings.scene, &mut settings.objects, &mut settings.embedding];
-        let is_reserved = |name: &str| ["none", "sim"].contains(&name) || is_built_in(name);
-        models.into_iter().flatten().filter(|name| !is_reserved(name)).for_each(beside);
-        settings.board.iter_mut().filter(|name| !Board::is_built_in(name)).for_each(beside);
-        settings.source.iter_mut().filter(|name| is_path(name)).for_each(beside);
+        let folder = &path.with_file_name("");
+        for Choice(name) in [&mut settings.scene, &mut settings.objects].into_iter().flatten() {
+            *name = name.take().map(|name| name.relative_to(folder));
+        }
+        settings.embedding = settings.embedding.map(|name| name.relative_to(folder));
+        settings.source = settings.source.map(|name| name.relative_to(folder));
+        if let Some(file) = settings.board.as_mut().filter(|name| !Board::is_built_in(name)) {
+            *file = folder.join(&*file).to_string_lossy().into();
+        }
         for file in
             [&mut settings.health, &mut settings.token_file, &mut settings.camera.capture_program]
                 .into_iter()
@@ -185,7 +214,7 @@ impl Settings {
     pub fn for_a_scenario(&self) -> Result<toml::Table, Failure> {
         let Self { threads, precision, device, track, frames, .. } = self;
         let board = self.board.as_ref().filter(|name| !Board::is_built_in(name));
-        let embedding = self.embedding.as_ref().filter(|name| !is_built_in(name));
+        let embedding = self.embedding.as_ref().and_then(ModelName::path);
         let not_passed_on = [
             ("board", board.is_some()),
             ("embedding", embedding.is_some()),
@@ -195,8 +224,8 @@ impl Settings {
             ("depth_scale", self.calibration.depth_scale.is_some()),
         ];
         if let Some((name, _)) = not_passed_on.into_iter().find(|(_, given)| *given) {
-            let problem = "give it in the scenario's [config], from where files are copied".into();
-            return Err(fathom::Error::Setting { name, problem }.into());
+            let problem = "give it in the scenario's [config], from where files are copied";
+            return Err(errors::setting(name, problem).into());
         }
         let table = |mut given: serde_json::Value| {
             given
@@ -207,9 +236,17 @@ impl Settings {
         };
         let config = table(serde_json::json!({
             "board": self.board, "threads": threads, "precision": precision, "device": device,
-            "track": track, "embedding": self.embedding,
+            "track": track, "embedding": self.embedding.as_ref().map(ModelName::to_string),
         }));
         Ok(serde_json::from_value(table(serde_json::json!({"frames": frames, "config": config})))?)
+    }
+
+    pub fn threads(&self) -> Threads<'_> {
+        self.workers.frame()
+    }
+
+    pub fn task<'a>(&'a self, progress: &'a dyn Progress) -> Task<'a> {
+        Task::on(self.threads()).reporting_to(progress)
     }
 
     pub fn frame_limit(&self) -> usize {
@@ -219,19 +256,19 @@ impl Settings {
     pub fn source_options(&self) -> SourceOptions {
         let mut options = SourceOptions::default();
         (options.calibration, options.camera) = (self.calibration, self.camera.clone());
-        options.topics = self.topics.clone();
+        (options.topics, options.workers) = (self.topics.clone(), self.workers.clone());
         options
     }
 
     /// The pipeline that the demo, the soak and the benchmark run.
     pub fn simulated_pipeline(&self) -> fathom::Result<fathom::Pipeline> {
-        let embedding = self.embedding.as_deref().unwrap_or("object");
-        let pipeline = fathom::diagnose::simulated_pipeline(
+        let embedding = &self.embedding.clone().unwrap_or("object".into());
+        let pipeline = crate::diagnose::simulated_pipeline(
             embedding,
             &self.model_options(),
-            &crate::console::Bar,
+            self.task(&crate::console::Bar),
         )?;
-        Ok(pipeline.with_tracking(self.track != Some(false)))
+        Ok(pipeline.with_workers(self.workers.clone()).with_tracking(self.track != Some(false)))
     }
 
     pub fn model_options(&self) -> ModelOptions {
@@ -251,11 +288,8 @@ impl Settings {
 
     /// Opens a data set, with the flags' calibration in place of its own.
     pub fn dataset(&self, path: &Path) -> fathom::Result<Dataset> {
-        Ok(Dataset { calibration: self.calibration, ..Dataset::open(path)? })
+        let mut dataset = Dataset::open(path, self.threads())?;
+        dataset.calibration = self.calibration;
+        Ok(dataset)
     }
-}
-
-/// Whether the name of a source is that of a file or a folder.
-pub fn is_path(source: &str) -> bool {
-    !fathom::source::is_live(source) && source.split(':').next() != Some("sim")
 }

@@ -4,15 +4,15 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::{LazyLock, OnceLock};
 
+use fathom::output::Queue;
 use fathom::source::Stop;
 use indicatif::{ProgressBar, ProgressStyle};
 use log::Level;
 
 use crate::Failure;
-use crate::outlet::Outlet;
 
 /// Where the log goes during a long run, which must not wait for its reader.
-static LOG_OUTLET: OnceLock<Outlet> = OnceLock::new();
+static LOG_QUEUE: OnceLock<Queue<Vec<u8>>> = OnceLock::new();
 
 /// The one bar. It draws only on a terminal.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(|| {
@@ -24,12 +24,6 @@ static BAR: LazyLock<ProgressBar> = LazyLock::new(|| {
 /// Prints a result at once, so that a reader at the end of a pipe has it.
 pub fn print(result: impl Display) -> io::Result<()> {
     BAR.suspend(|| writeln!(io::stdout(), "{result}"))
-}
-
-pub fn is_closed_pipe(failure: &Failure) -> bool {
-    failure
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 pub fn report(failure: &Failure) {
@@ -53,18 +47,20 @@ pub fn start_logging() {
     // What the engine catches is reported as an error that names the model.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if fathom::engine::is_catching_panics() { log::debug!("{panic}") } else { report(panic) }
+        if fathom::is_catching_panics() { log::debug!("{panic}") } else { report(panic) }
     }));
 }
 
 /// From now on, logging never waits for standard error. [`finish_logging`] does, until `stop`.
-pub fn detach_log(stop: &Stop) -> io::Result<()> {
-    let _ = LOG_OUTLET.set(Outlet::start(StandardError, stop.clone())?);
+pub fn detach_log(stop: &Stop) -> fathom::Result<()> {
+    const MAX_WAITING: usize = 256;
+    let write = |lines: Vec<u8>| StandardError.write_all(&lines).map_err(fathom::Error::other);
+    let _ = LOG_QUEUE.set(Queue::start(MAX_WAITING, stop.clone(), write)?);
     Ok(())
 }
 
 pub fn finish_logging() {
-    let _ = LOG_OUTLET.get().map(Outlet::flush);
+    let _ = LOG_QUEUE.get().map(Queue::flush);
 }
 
 fn lines_as_text(message: &str) -> String {
@@ -76,8 +72,8 @@ pub struct Log;
 
 impl Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match LOG_OUTLET.get() {
-            Some(outlet) => outlet.offer(bytes.into()).map(|_| bytes.len()),
+        match LOG_QUEUE.get() {
+            Some(queue) => queue.offer(bytes.into()).map(|_| bytes.len()).map_err(io::Error::other),
             None => StandardError.write(bytes),
         }
     }

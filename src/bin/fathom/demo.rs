@@ -3,18 +3,21 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fathom::dataset::{Dataset, TaughtFolder};
+use fathom::dataset::Dataset;
 use fathom::files::{OutputFile, OutputKind};
 use fathom::model::Target;
-use fathom::output::ViewerAddress;
+use fathom::output::{Outputs, ViewerAddress};
+use fathom::recognise::ClassifierName;
+use fathom::source::SourceOptions;
 use fathom::source::sim::Kind;
+use fathom::teach::TaughtFolder;
 use fathom::{Classifier, Objects, Pipeline, source};
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::Bar;
-use crate::outputs::outputs;
-use crate::run::show;
+use crate::output_files::output_files;
+use crate::run::{print_results, show};
 use crate::view::{ViewArgs, serve};
 use crate::watch::stop_on_signals;
 
@@ -34,7 +37,7 @@ pub struct Demo {
 impl Demo {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let claim = |path| {
-            outputs(settings).protect(&self.view.token_file).claim(path, OutputKind::PICTURE)
+            output_files(settings).protect(&self.view.token_file).claim(path, OutputKind::PICTURE)
         };
         let picture = self.save.as_deref().map(claim).transpose()?;
         if let Some(address) = self.view.bind(settings)? {
@@ -42,9 +45,12 @@ impl Demo {
         }
         let pipeline = settings.simulated_pipeline()?;
         announce(&Kind::ALL);
-        let results = pipeline.run(source::open("sim", &Default::default())?);
-        let (health, frames) = (results.health(), settings.frames.unwrap_or(FRAMES));
-        show(results.take(frames), &health, &Default::default(), settings, true, picture.as_ref())
+        let mut options = SourceOptions::default();
+        options.workers = settings.workers.clone();
+        let results = pipeline.run(source::open("sim", &options)?);
+        let mut outputs = Outputs::new(results.health(), Default::default());
+        print_results(&mut outputs, settings)?;
+        show(results.take(settings.frames.unwrap_or(FRAMES)), &mut outputs, picture.as_ref())
     }
 
     /// Runs at a camera's pace until it is stopped, with two kinds left for the user to teach.
@@ -55,26 +61,33 @@ impl Demo {
     ) -> Result<(), Failure> {
         let (stop, folder, kinds) = (stop_on_signals()?, tempfile::tempdir()?, &Kind::ALL[2..]);
         for &kind in kinds {
-            let examples = Dataset::simulated(&[kind], 8, 1000);
+            let examples = Dataset::simulated(&[kind], 8, 1000, settings.threads());
             let view = |sample| examples.load(sample).map(|view| (*view).clone());
             let views = examples.samples.iter().map(view).collect::<fathom::Result<Vec<_>>>()?;
-            TaughtFolder::new(folder.path()).add(kind.name(), Target::Object, &views)?;
+            TaughtFolder::new(folder.path()).add_on(
+                settings.threads(),
+                kind.name(),
+                Target::Object,
+                &views,
+            )?;
         }
-        let open = |name: &str, target| {
-            Classifier::open(name, target, &settings.classifier_options(), &Bar)
+        let open = |name: ClassifierName, target| {
+            Classifier::open(&name, target, &settings.classifier_options(), settings.task(&Bar))
         };
-        let objects = Objects::Name(open(&folder.path().to_string_lossy(), Target::Object)?);
-        let mut pipeline = Pipeline::new(Some(open("scene", Target::Scene)?), objects)?;
+        let objects =
+            Objects::Name(open(ClassifierName::Path(folder.path().into()), Target::Object)?);
+        let mut pipeline = Pipeline::new(Some(open("scene".into(), Target::Scene)?), objects)?
+            .with_workers(settings.workers.clone());
         announce(kinds);
         let (teacher, mut options) = (pipeline.watch()?, settings.source_options());
         (options.realtime, options.stop) = (true, stop.clone());
         let results = pipeline.run(source::open("sim", &options)?);
-        let health = results.health();
-        let viewer = serve(address, health.clone(), teacher)?;
-        let results = results.take(settings.frame_limit());
-        let results =
-            results.inspect(|result| result.iter().for_each(|result| viewer.publish(result)));
-        show(results, &health, &stop, settings, false, picture)
+        let mut outputs = Outputs::new(results.health(), stop);
+        outputs.add(serve(address, results.health(), teacher)?)?;
+        if settings.json {
+            print_results(&mut outputs, settings)?;
+        }
+        show(results.take(settings.frame_limit()), &mut outputs, picture)
     }
 }
 

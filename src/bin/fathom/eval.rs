@@ -1,19 +1,21 @@
 //! `fathom eval`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use fathom::dataset::{Dataset, Split, TaughtFolder, Trial};
+use fathom::dataset::{Dataset, Split, Trial};
 use fathom::files::{OutputFile, OutputKind};
 use fathom::learn::{self, CueStudy, Evaluation, Study, TrialResults, Variant};
-use fathom::model::{ModelFile, Recipe, Target, is_built_in};
+use fathom::model::{ModelFile, Recipe, Target};
 use fathom::output::plain;
+use fathom::recognise::ClassifierName;
+use fathom::teach::TaughtFolder;
 use fathom::{Classifier, Model};
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::{Bar, print};
-use crate::outputs::{model_path, outputs};
+use crate::output_files::output_files;
 
 /// Measure a model: overall and mean-class accuracy, and the confusion matrix
 #[derive(Args)]
@@ -22,7 +24,7 @@ use crate::outputs::{model_path, outputs};
   fathom eval rooms.onnx rooms/ --report rooms.html")]
 pub struct Eval {
     /// A built-in model, a model file, or a taught folder
-    model: String,
+    model: ClassifierName,
     /// A data set; where it has a split, its test rows are used
     dataset: PathBuf,
     /// Write one page with the figures, the branches compared, and the worst mistakes
@@ -45,12 +47,12 @@ pub struct Eval {
 
 impl Eval {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let (all, mut outputs) = (settings.dataset(&self.dataset)?, outputs(settings));
-        outputs.protect(all.files()).protect(model_path(&self.model));
+        let (all, mut outputs) = (settings.dataset(&self.dataset)?, output_files(settings));
+        outputs.protect(all.files()).protect(self.model.path());
         let report = self.report.as_ref().map(|path| outputs.claim(path, OutputKind::REPORT));
         let report = report.transpose()?;
         self.features.as_ref().map(|path| outputs.claim_features(path)).transpose()?;
-        let printed = all.with_readable(&Bar, |readable| {
+        let printed = all.with_readable(settings.task(&Bar), |readable| {
             let unreadable = all.samples.len() - readable.samples.len();
             self.measure(readable, unreadable, report.as_ref(), settings)
         })?;
@@ -66,30 +68,49 @@ impl Eval {
         settings: &Settings,
     ) -> fathom::Result<Option<String>> {
         if let Some(count) = self.trials {
-            let results = over_trials(&self.model, all, count.into(), settings)?;
+            let results = over_trials(&self.model.to_string(), all, count.into(), settings)?;
             return Ok(Some(crate::protocol::summary(&results, settings.json)));
         }
         let first = |mut dataset: Dataset| {
             dataset.samples.truncate(settings.frame_limit());
             dataset
         };
-        let target = TaughtFolder::new(&self.model).target().unwrap_or(Target::Object);
-        let open = || Classifier::open(&self.model, target, &settings.classifier_options(), &Bar);
+        let target = self
+            .model
+            .folder()
+            .and_then(|folder| TaughtFolder::new(folder).target())
+            .unwrap_or(Target::Object);
+        let open = || {
+            Classifier::open(
+                &self.model,
+                target,
+                &settings.classifier_options(),
+                settings.task(&Bar),
+            )
+        };
         if let Some(path) = &self.features {
-            let taught = !is_built_in(&self.model) && Path::new(&self.model).is_dir();
-            let name = if taught { open()?.model().name().into() } else { self.model.clone() };
-            let model = ModelFile::open(&name)?;
-            learn::save_features(&model, self.features_of, &first(all.clone()), path, &Bar)?;
+            let (taught, name) = match self.model.model() {
+                Some(name) => (false, name),
+                None => (true, open()?.model().name().into()),
+            };
+            let model = ModelFile::named(&name)?;
+            learn::save_features(
+                &model,
+                self.features_of,
+                &first(all.clone()),
+                path,
+                settings.task(&Bar),
+            )?;
             // An embedding has nothing more to measure.
             if !taught && model.metadata.labels.is_empty() && self.report.is_none() {
                 return Ok(None);
             }
         }
         let (test, classifier) = (first(all.split(Split::Test)?), open()?);
-        let result = learn::evaluate(&classifier, &test, &Bar)?;
+        let result = learn::evaluate(&classifier, &test, settings.task(&Bar))?;
         let compare = || {
             let model = ModelFile::open(classifier.model().name())?;
-            learn::study(model, &trial(all, &test)?, &Bar)
+            learn::study(model, &trial(all, &test)?, settings.task(&Bar))
         };
         let study = match (self.branches, &self.report) {
             (true, _) => Some(compare()?),
@@ -97,7 +118,7 @@ impl Eval {
             _ => None,
         };
         if let Some(report) = report {
-            let page = learn::report(&self.model, &test, &result, study.as_ref())?;
+            let page = learn::report(&self.model.to_string(), &test, &result, study.as_ref())?;
             report.write(page.as_bytes())?;
         }
         Ok(Some(match (settings.json, study) {
@@ -128,8 +149,8 @@ fn over_trials(
 ) -> fathom::Result<TrialResults> {
     let (model, trials) = (ModelFile::open(name)?, Trial::leave_one_instance_out(all, count, 0)?);
     if model.metadata.sparse.is_some() {
-        let study = CueStudy::of_model(&model, all, &Recipe::load("yu2012")?, &Bar)?;
-        return Ok(study.measure(study.cues(), &trials));
+        let study = CueStudy::of_model(&model, all, &Recipe::load("yu2012")?, settings.task(&Bar))?;
+        return Ok(study.measure(study.cues(), &trials, settings.threads()));
     }
     let recipe = Recipe::load(if model.metadata.input.target == Target::Scene {
         "scene"
@@ -137,10 +158,10 @@ fn over_trials(
         "object"
     })?;
     let learn = |train: &Dataset| {
-        let fitted = learn::refit(model.clone(), train, &recipe, &Bar)?;
+        let fitted = learn::refit(model.clone(), train, &recipe, settings.task(&Bar))?;
         Classifier::new(Model::new(&fitted.model, &settings.model_options())?)
     };
-    TrialResults::measure(&trials, learn, &Bar)
+    TrialResults::measure(&trials, learn, settings.task(&Bar))
 }
 
 /// The training rows against `test`; or, where there are none, half of its groups against the rest.
@@ -148,7 +169,7 @@ fn trial(all: &Dataset, test: &Dataset) -> fathom::Result<Trial> {
     let train = all.filter(|sample| sample.split == Some(Split::Train));
     let (train, test) =
         if train.samples.is_empty() { test.hold_out(0.5, 0)? } else { (train, test.clone()) };
-    Ok(Trial { train, test })
+    Ok(Trial::new(train, test))
 }
 
 fn branch_table(Study { variants, .. }: &Study) -> String {

@@ -6,12 +6,12 @@ use clap::Args;
 use fathom::dataset::Split;
 use fathom::files::OutputKind;
 use fathom::learn;
-use fathom::model::{BackboneSpec, ModelFile, Recipe};
+use fathom::model::{BackboneSpec, ModelFile, ModelName, Recipe};
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::{Bar, print};
-use crate::outputs::{model_path, outputs, recipe_paths};
+use crate::output_files::{output_files, recipe_paths};
 
 /// Fit a model on a CPU, with its backbones frozen
 #[derive(Args)]
@@ -32,7 +32,7 @@ pub struct Fit {
     backbone: Option<String>,
     /// Keep this model's streams, branches and inputs, and fit only a new head
     #[arg(long, value_name = "MODEL", conflicts_with = "backbone")]
-    from: Option<String>,
+    from: Option<ModelName>,
     /// Leave the backbone out, as the built-in models are stored
     #[arg(long, hide = true)]
     head_only: bool,
@@ -42,21 +42,28 @@ impl Fit {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let mut recipe = Recipe::load(&self.recipe)?;
         if let Some(weights) = self.backbone {
-            recipe.backbone = BackboneSpec { weights, ..Default::default() };
+            recipe.backbone = BackboneSpec::default();
+            recipe.backbone.weights = weights;
         }
         let dataset = settings.dataset(&self.dataset)?;
-        let file = outputs(settings)
+        let file = output_files(settings)
             .protect(dataset.files())
             .protect(recipe_paths(&recipe))
-            .protect(self.from.as_deref().and_then(model_path))
+            .protect(self.from.as_ref().and_then(ModelName::path))
             .claim(&self.output, OutputKind::MODEL)?;
-        let (fitted, samples) = dataset.split(Split::Train)?.with_readable(&Bar, |dataset| {
-            let fitted = match &self.from {
-                Some(name) => learn::refit(ModelFile::open(name)?, dataset, &recipe, &Bar)?,
-                None => learn::fit(dataset, &recipe, &Bar)?,
-            };
-            Ok((fitted, dataset.samples.len()))
-        })?;
+        let (fitted, samples) =
+            dataset.split(Split::Train)?.with_readable(settings.task(&Bar), |dataset| {
+                let fitted = match &self.from {
+                    Some(name) => learn::refit(
+                        ModelFile::named(name)?,
+                        dataset,
+                        &recipe,
+                        settings.task(&Bar),
+                    )?,
+                    None => learn::fit(dataset, &recipe, settings.task(&Bar))?,
+                };
+                Ok((fitted, dataset.samples.len()))
+            })?;
         let bytes = if self.head_only { fitted.model.to_head()? } else { fitted.model.to_bytes() };
         file.write(&bytes)?;
 

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fathom::diagnose::hil::{self, BUILT_IN, Scenario, Target};
-use fathom::files::OutputKind;
 use toml::Table;
 
 use crate::Failure;
 use crate::config::{DeviceArg, Settings};
 use crate::console::print;
-use crate::outputs::outputs;
+use crate::diagnose::hil::{self, BUILT_IN, Machine, Scenario};
+use crate::output_files::output_files;
 use crate::watch::stop_on_signals;
 
 /// Test this machine, an emulated ARM processor or a board against scenarios
@@ -49,9 +48,9 @@ pub struct Hil {
 impl Hil {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let own = std::env::current_exe()?;
-        let mut outputs = outputs(settings);
+        let mut outputs = output_files(settings);
         outputs.protect(&self.program).protect(&self.ssh_config).protect(&self.scenarios);
-        let target = Target::parse(&self.target, &own, self.program.as_deref())?
+        let target = Machine::parse(&self.target, &own, self.program.as_deref())?
             .with_ssh_config(self.ssh_config)
             .with_emulation(self.emulated);
         let changes = [vec![settings.for_a_scenario()?], self.set].concat();
@@ -62,7 +61,7 @@ impl Hil {
         let open = |name| Ok((name, Scenario::open(name, target.is_emulated(), &changes)?));
         let scenarios = names.map(open).collect::<fathom::Result<Vec<_>>>()?;
         outputs.protect(scenarios.iter().flat_map(|(_, scenario)| scenario.inputs()));
-        let report = self.junit.map(|path| outputs.claim(&path, OutputKind::JUNIT)).transpose()?;
+        let report = self.junit.map(|path| outputs.claim(&path, hil::JUNIT)).transpose()?;
 
         let (stop, mut outcomes) = (stop_on_signals()?, Vec::new());
         for (name, scenario) in scenarios.iter().take_while(|_| !stop.is_requested()) {

@@ -5,29 +5,30 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fathom::Model;
-use fathom::model::{ModelFile, is_built_in};
+use fathom::model::ModelFile;
 use fathom::output::plain;
-use fathom::source::{self, Geometry, Replay, Source};
+use fathom::recognise::ClassifierName;
+use fathom::source::{Geometry, Replay, Source, SourceName};
 use fathom::sparse::Describer;
 use serde_json::{Value, json};
 
 use crate::Failure;
 use crate::config::Settings;
 use crate::console::print;
-use crate::outputs::{model_path, outputs, source_path};
+use crate::output_files::output_files;
 
 /// Describe a model, a recording or a data set
 #[derive(Args)]
 #[command(after_help = "Examples:\n  fathom inspect scene\n  fathom inspect rooms/ --json")]
 pub struct Inspect {
     /// A built-in model, a model file, a recording, or a data set's folder
-    name: String,
+    name: ClassifierName,
     /// Draw a sparse model's dictionaries, and its shape words' responses, into this folder
     #[arg(long, value_name = "DIR")]
     pictures: Option<PathBuf>,
     /// The object that the responses are of: the one in the middle of this source's first frame
     #[arg(long, default_value = "sim", requires = "pictures")]
-    source: String,
+    source: SourceName,
 }
 
 /// Named facts, in the order in which a person reads them.
@@ -35,19 +36,22 @@ type Facts = Vec<(&'static str, Value)>;
 
 impl Inspect {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let path = Path::new(&self.name);
         if let Some(folder) = &self.pictures {
             self.draw(folder, settings)?;
         }
-        let listed =
-            |extension| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension));
-        let is_listing = self.name == "sim" || listed("csv") || listed("mat");
-        let facts = if Replay::is_recording(path) {
-            recording(path, settings)?
-        } else if !is_built_in(&self.name) && (path.is_dir() || is_listing) {
-            dataset(path, settings)?
-        } else {
-            model(&self.name, settings)?
+        let is_listing = |path: &Path| {
+            path.extension()
+                .is_some_and(|own| ["csv", "mat"].iter().any(|e| own.eq_ignore_ascii_case(e)))
+        };
+        let facts = match &self.name {
+            ClassifierName::Simulated => dataset("sim".as_ref(), settings)?,
+            ClassifierName::Path(path) if SourceName::Path(path.clone()).recording().is_some() => {
+                recording(path, settings)?
+            }
+            ClassifierName::Path(path) if path.is_dir() || is_listing(path) => {
+                dataset(path, settings)?
+            }
+            name => model(&name.to_string(), settings)?,
         };
         if settings.json {
             return Ok(print(facts.into_iter().collect::<Value>())?);
@@ -59,17 +63,13 @@ impl Inspect {
     }
 
     fn draw(&self, folder: &Path, settings: &Settings) -> Result<(), Failure> {
-        let describer = Describer::of(&ModelFile::open(&self.name)?)?;
-        let frame = source::open(&self.source, &settings.source_options())?.next_frame()?;
+        let describer = Describer::of(&ModelFile::open(&self.name.to_string())?)?;
+        let frame = self.source.open(&settings.source_options())?.next_frame()?;
         let responses =
             describer.response_pictures(&(&frame.ok_or("the source has no frame")?).into())?;
-        std::fs::create_dir_all(folder).map_err(|cause| fathom::Error::Io {
-            action: "create",
-            path: folder.into(),
-            cause,
-        })?;
-        let (mut outputs, mut drawn) = (outputs(settings), Vec::new());
-        outputs.protect(model_path(&self.name)).protect(source_path(&self.source));
+        std::fs::create_dir_all(folder).map_err(fathom::Error::io("create", folder))?;
+        let (mut outputs, mut drawn) = (output_files(settings), Vec::new());
+        outputs.protect(self.name.path()).protect(self.source.path());
         for (kind, pictures) in
             [("dictionary", describer.dictionary_pictures()), ("responses", responses)]
         {
@@ -113,7 +113,9 @@ fn model(name: &str, settings: &Settings) -> Result<Facts, Failure> {
 }
 
 fn recording(path: &Path, settings: &Settings) -> Result<Facts, Failure> {
-    let mut replay = Replay::with_topics(path, Default::default(), &settings.topics)?;
+    let mut options = settings.source_options();
+    options.calibration = Default::default();
+    let mut replay = Replay::open(path, &options)?;
     let first = replay.next_raw()?.ok_or("it has no frame")?;
     let (mut frames, mut last_ns) = (1u64, first.stamp_ns);
     while let Some(frame) = replay.next_raw()? {

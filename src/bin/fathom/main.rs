@@ -1,18 +1,20 @@
 //! The `fathom` command.
 
 mod bench;
+mod board;
 mod checks;
 mod completions;
 mod config;
 mod console;
 mod demo;
+mod diagnose;
+mod errors;
 mod eval;
 mod fit;
 mod hil;
 mod inspect;
 mod models;
-mod outlet;
-mod outputs;
+mod output_files;
 mod protocol;
 mod record;
 mod run;
@@ -27,11 +29,8 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
 use config::{Settings, Shared};
-
-/// Whatever stops a command.
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+use errors::Failure;
 
 /// RGB-D scene and object recognition for robots
 #[derive(Parser)]
@@ -77,10 +76,6 @@ impl Cli {
             _ => None,
         };
         let settings = Settings::new(self.shared, device)?;
-        let suited = settings.profile.claim_cores()?;
-        let threads = settings.threads.map_or(suited, usize::from);
-        // The command runs inside the pool, so `--threads N` is N threads that recognise.
-        rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global()?;
         match self.command {
             Command::Demo(command) => command.execute(&settings),
             Command::Run(command) => command.execute(&settings),
@@ -108,15 +103,16 @@ impl Cli {
 }
 
 fn main() -> ExitCode {
+    fathom::spell_hints_with(errors::with_flags);
     let cli = Cli::parse();
     console::start_logging();
     let status = match cli.execute() {
         Ok(()) => ExitCode::SUCCESS,
-        Err(failure) if console::is_closed_pipe(&failure) => ExitCode::SUCCESS,
+        Err(failure) if errors::is_closed_pipe(&failure) => ExitCode::SUCCESS,
         Err(failure) => {
             console::report(&failure);
             service::tell_failure(&failure);
-            let wrong_call = matches!(failure.downcast_ref(), Some(fathom::Error::Setting { .. }));
+            let wrong_call = errors::kind(&failure) == Some(fathom::ErrorKind::Setting);
             ExitCode::from(if wrong_call { 2 } else { 1 })
         }
     };

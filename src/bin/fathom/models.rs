@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fathom::engine::{Precision, Spread};
 use fathom::files::OutputKind;
-use fathom::model::{EMBEDDING, ModelFile, Recipe, SCORES};
-use fathom::{Frame, Model, ModelOptions, files, learn, source};
+use fathom::model::{EMBEDDING, ModelFile, ModelName, Recipe, SCORES};
+use fathom::source::SourceName;
+use fathom::{Frame, Model, ModelOptions, Precision, Threads, files, learn};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
 use crate::Failure;
 use crate::config::Settings;
-use crate::outputs::{model_path, outputs, recipe_paths, source_path};
+use crate::output_files::{output_files, recipe_paths};
 
 /// Make a Fathom model of an ONNX classifier that was trained elsewhere
 #[derive(Args)]
@@ -37,7 +37,7 @@ pub struct Import {
 impl Import {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let recipe = Recipe::load(&self.recipe)?;
-        outputs(settings)
+        output_files(settings)
             .protect([&self.network, &self.labels])
             .protect(recipe_paths(&recipe))
             .claim(&self.output, OutputKind::MODEL)?;
@@ -55,7 +55,7 @@ impl Import {
 #[command(after_help = "Example:\n  fathom export scene -o scene.onnx")]
 pub struct Export {
     /// A built-in model, or a model file
-    model: String,
+    model: ModelName,
     /// The file to write
     #[arg(short, long, value_name = "FILE.onnx")]
     output: PathBuf,
@@ -64,20 +64,20 @@ pub struct Export {
     example: Option<PathBuf>,
     /// Where that frame comes from
     #[arg(long, default_value = "sim", requires = "example")]
-    source: String,
+    source: SourceName,
 }
 
 impl Export {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let mut outputs = outputs(settings);
-        outputs.protect(model_path(&self.model)).protect(source_path(&self.source));
+        let mut outputs = output_files(settings);
+        outputs.protect(self.model.path()).protect(self.source.path());
         outputs.claim(&self.output, OutputKind::MODEL)?;
         let example_file = self.example.map(|path| outputs.claim(&path, EXAMPLE)).transpose()?;
-        let (file, mut exact) = (ModelFile::open(&self.model)?, ModelOptions::default());
+        let (file, mut exact) = (ModelFile::named(&self.model)?, ModelOptions::default());
         exact.precision = Some(Precision::F32);
         let model = Model::new(&file, &exact)?;
         if let Some(example_file) = example_file {
-            let frame = source::open(&self.source, &settings.source_options())?.next_frame()?;
+            let frame = self.source.open(&settings.source_options())?.next_frame()?;
             example_file.write(&example(&model, &frame.ok_or("the source has no frame")?)?)?;
         }
         file.save(&self.output)?;
@@ -105,12 +105,13 @@ const EXAMPLE: OutputKind = OutputKind {
 /// The graph's inputs and outputs for `frame`, by name, as a safetensors file.
 fn example(model: &Model, frame: &Frame) -> Result<Vec<u8>, Failure> {
     let answer =
-        model.answer(&frame.into(), Spread::Pool)?.ok_or("that frame is blank or has no depth")?;
+        model.answer(&frame.into(), Threads::ONE)?.ok_or("that frame is blank or has no depth")?;
     let inputs = model.inputs(&frame.into())?.into_iter();
     let inputs = inputs.map(|input| {
         (input.name, input.values.shape().to_vec(), input.values.into_iter().collect())
     });
-    let outputs = [(SCORES, answer.scores), (EMBEDDING, answer.embedding)].into_iter();
+    let outputs =
+        [(SCORES, answer.scores().to_vec()), (EMBEDDING, answer.embedding().to_vec())].into_iter();
     let outputs = outputs
         .filter(|(_, v)| !v.is_empty())
         .map(|(name, v)| (name.to_owned(), vec![1, v.len()], v));

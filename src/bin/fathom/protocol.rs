@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use fathom::dataset::{self, Dataset, TrialOptions};
 use fathom::learn::{self, Scatter, TrialResults};
-use fathom::model::{ModelFile, Recipe, Target};
+use fathom::model::{ModelFile, ModelName, Recipe, Target};
 use fathom::{Classifier, Model};
 
 use crate::Failure;
@@ -27,7 +27,7 @@ pub struct Protocol {
     recipe: Option<String>,
     /// Keep this model's streams, branches and inputs, and fit only a head
     #[arg(long, value_name = "MODEL")]
-    from: Option<String>,
+    from: Option<ModelName>,
     /// The published split [default: found in or beside the data set]
     #[arg(long, value_name = "FILE")]
     splits: Option<PathBuf>,
@@ -45,7 +45,7 @@ impl Protocol {
         let default = if protocol.target() == Target::Scene { "scene" } else { "object" };
         let mut recipe = Recipe::load(self.recipe.as_deref().unwrap_or(default))?;
         recipe.input.target = protocol.target();
-        let mut from = self.from.as_deref().map(ModelFile::open).transpose()?;
+        let mut from = self.from.as_ref().map(ModelFile::named).transpose()?;
         from.iter_mut().for_each(|model| model.metadata.input.target = protocol.target());
         let mut options = TrialOptions::default();
         options.splits = self.splits;
@@ -55,12 +55,15 @@ impl Protocol {
 
         let learn = |train: &Dataset| {
             let fitted = match &from {
-                Some(model) => learn::refit(model.clone(), train, &recipe, &Bar)?,
-                None => learn::fit(train, &recipe, &Bar)?,
+                Some(model) => learn::refit(model.clone(), train, &recipe, settings.task(&Bar))?,
+                None => learn::fit(train, &recipe, settings.task(&Bar))?,
             };
             Classifier::new(Model::new(&fitted.model, &settings.model_options())?)
         };
-        Ok(print(summary(&TrialResults::measure(&trials, learn, &Bar)?, settings.json))?)
+        Ok(print(summary(
+            &TrialResults::measure(&trials, learn, settings.task(&Bar))?,
+            settings.json,
+        ))?)
     }
 }
 
@@ -77,7 +80,7 @@ pub fn summary(results: &TrialResults, json: bool) -> String {
         });
         return all.to_string();
     }
-    let [overall, by_class] = [overall, by_class].map(|Scatter { mean, deviation }| {
+    let [overall, by_class] = [overall, by_class].map(|Scatter { mean, deviation, .. }| {
         let deviation = deviation.map(|deviation| format!(" ± {:.1}", 100.0 * deviation));
         format!("{:.1}{}%", 100.0 * mean, deviation.unwrap_or_default())
     });

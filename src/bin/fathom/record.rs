@@ -8,7 +8,7 @@ use fathom::output::Recorder;
 
 use crate::Failure;
 use crate::config::Settings;
-use crate::outputs::{outputs, source_path};
+use crate::output_files::output_files;
 use crate::watch::{SourceArgs, stop_on_signals};
 
 /// Record a source to MCAP, losslessly, as standard ROS 2 messages
@@ -26,8 +26,8 @@ pub struct Record {
 
 impl Record {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let input = source_path(self.source.name(settings)?);
-        outputs(settings).protect(input).claim(&self.output, OutputKind::RECORDING)?;
+        let input = self.source.name(settings)?.path();
+        output_files(settings).protect(input).claim(&self.output, OutputKind::RECORDING)?;
         let stop = stop_on_signals()?;
         let mut source = self.source.open(settings, &stop)?;
         let mut frames = std::iter::from_fn(|| source.next_frame().transpose())

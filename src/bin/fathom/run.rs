@@ -5,17 +5,16 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use fathom::files::{OutputFile, OutputKind};
 use fathom::geometry::FinderSettings;
-use fathom::model::{ModelFile, Target, is_built_in};
-use fathom::output::{Recorder, Ros, RosSettings};
-use fathom::runtime::Health;
-use fathom::source::Stop;
+use fathom::model::{ModelFile, Target};
+use fathom::output::{Lines, Outputs, Recorder, Ros, RosSettings};
+use fathom::recognise::ClassifierName;
 use fathom::{Classifier, Objects, Pipeline, Recognition, output};
 
 use crate::Failure;
-use crate::config::{DeviceArg, Settings};
+use crate::config::{Choice, DeviceArg, Settings};
 use crate::console::Bar;
-use crate::outlet::Outlet;
-use crate::outputs::{model_path, outputs, source_path};
+use crate::errors::is_closed_pipe;
+use crate::output_files::output_files;
 use crate::view::{self, ViewArgs};
 use crate::watch::{HealthOutput, SourceArgs, stop_on_signals, watching};
 
@@ -32,10 +31,10 @@ pub struct Run {
     source: SourceArgs,
     /// What names the scene [default: scene]
     #[arg(long, value_name = "MODEL|DIR|none")]
-    scene: Option<String>,
+    scene: Option<Choice>,
     /// What names objects [default: find them, and leave them unnamed]
     #[arg(long, value_name = "MODEL|DIR|none")]
-    objects: Option<String>,
+    objects: Option<Choice>,
     #[command(flatten)]
     finder: FinderArgs,
     /// Save the last frame with its results drawn on it
@@ -74,7 +73,7 @@ impl FinderArgs {
     pub fn over(&self, settings: &Settings) -> FinderSettings {
         let file = settings.finder;
         let range_m = self.range.map_or(file.range_m, Into::into);
-        FinderSettings { range_m, up: self.up.map(Into::into).or(file.up), ..file }
+        file.with_range(range_m).with_up(self.up.map(Into::into).or(file.up))
     }
 }
 
@@ -93,41 +92,31 @@ impl Run {
         let teacher = pipeline.watch()?;
         let mut results =
             pipeline.run(early.map_or_else(|| self.source.open(settings, &stop), Ok)?);
-        let (health, mut recorder, mut last) = (results.health(), None, None);
+        let (health, mut last) = (results.health(), None);
+        let mut outputs = Outputs::new(health.clone(), stop.clone());
         let viewer =
             address.map(|at| view::serve(at, health.clone(), teacher.clone())).transpose()?;
-        let ros = node.map(|name| {
+        if let Some(name) = node {
             let mut node = RosSettings::default();
             (node.name, node.optical_frame) =
                 (name.clone(), self.ros_frame.clone().or(settings.ros_frame.clone()));
-            Ros::start(&node, health.clone(), Some(teacher.clone()))
-        });
-        let ros = ros.transpose()?;
-        let record = |result: fathom::Result<Recognition>| {
-            if let (Ok(result), Some(ros)) = (&result, &ros) {
-                ros.publish(result);
-            }
-            if let (Ok(result), Some(path)) = (&result, &self.record) {
-                // Made at the first result, so a source that fails at once leaves no empty file.
-                let open = recorder.take().map_or_else(|| Recorder::create(path), Ok)?;
-                recorder.insert(open).add_result(result);
-            }
-            if let (Ok(result), Some(viewer)) = (&result, &viewer) {
-                viewer.publish(result);
-                last = Some(result.frame.clone());
-            }
-            result
-        };
+            outputs.add(Ros::start(&node, health.clone(), Some(teacher))?)?;
+        }
+        if let Some(path) = &self.record {
+            outputs.add(Recorder::create_at_first_frame(path)?)?;
+        }
+        if let Some(viewer) = &viewer {
+            outputs.add(viewer.clone())?;
+        }
+        print_results(&mut outputs, settings)?;
         let wanted = results
             .by_ref()
             .take(settings.frame_limit())
             .take_while(|_| !stop.is_requested())
-            .map(record);
-        let shown = watching(&health, health_output.as_ref(), settings, || {
-            show(wanted, &health, &stop, settings, true, picture.as_ref())
-        });
-        recorder.map(Recorder::finish).transpose()?;
-        shown??;
+            .inspect(|result| last = result.as_ref().ok().map(|result| result.frame.clone()));
+        watching(&health, health_output.as_ref(), settings, || {
+            show(wanted, &mut outputs, picture.as_ref())
+        })??;
         if let (Some(viewer), Some(last), None) = (viewer, last, settings.frames) {
             view::hold(&viewer, results.pipeline(), &last, &stop)?;
         }
@@ -141,10 +130,10 @@ impl Run {
         settings: &Settings,
     ) -> fathom::Result<(Option<OutputFile>, Option<HealthOutput>)> {
         let models = [&self.scene, &self.objects, &settings.scene, &settings.objects];
-        let mut outputs = outputs(settings);
+        let mut outputs = output_files(settings);
         outputs
-            .protect(source_path(self.source.name(settings)?))
-            .protect(models.into_iter().flatten().filter_map(|name| model_path(name)))
+            .protect(self.source.name(settings)?.path())
+            .protect(models.into_iter().flatten().filter_map(Choice::path))
             .protect(&self.view.token_file);
         if let Some(path) = &self.record {
             outputs.claim(path, OutputKind::RECORDING)?;
@@ -156,24 +145,24 @@ impl Run {
     }
 
     fn pipeline(&self, settings: &Settings, teachable: bool) -> fathom::Result<Pipeline> {
-        let scene = self.scene.as_deref().or(settings.scene.as_deref()).unwrap_or("scene");
-        let objects = self.objects.as_deref().or(settings.objects.as_deref());
+        let built_in = Choice::from("scene");
+        let Choice(scene) = self.scene.as_ref().or(settings.scene.as_ref()).unwrap_or(&built_in);
+        let objects = self.objects.as_ref().or(settings.objects.as_ref());
         // Beside a folder of places, the embedding is only for the kind that it was made for.
         let options = settings.classifier_options();
-        let is_shared = Path::new(scene).is_dir() && objects.is_some_and(|name| name != "none");
-        let embedding = options.embedding.as_deref().filter(|_| is_shared).map(ModelFile::open);
+        let is_shared = scene.as_ref().and_then(ClassifierName::folder).is_some()
+            && objects.is_some_and(|Choice(name)| name.is_some());
+        let embedding = options.embedding.as_ref().filter(|_| is_shared).map(ModelFile::named);
         let only_for = embedding.transpose()?.map(|file| file.metadata.input.target);
-        let open = |name: &str, target| {
+        let open = |name: &ClassifierName, target| {
             let mut options = options.clone();
             options.embedding.take_if(|_| only_for.is_some_and(|own| own != target));
-            // Teaching can start from nothing. A mistyped `scene` must not become a folder.
-            let is_folder = name.ends_with('/')
-                || (target == Target::Object && !name.to_lowercase().ends_with(".onnx"));
-            let is_new = !(is_built_in(name) || name == "sim" || Path::new(name).exists());
-            if teachable && is_folder && is_new && std::fs::create_dir_all(name).is_ok() {
+            if let Some(path) = name.path().filter(|path| teachable && is_new_folder(path, target))
+                && std::fs::create_dir_all(path).is_ok()
+            {
                 log::info!("made the folder {name} to teach into");
             }
-            let classifier = Classifier::open(name, target, &options, &Bar)?;
+            let classifier = Classifier::open(name, target, &options, settings.task(&Bar))?;
             let made_for = classifier.model().metadata().input.target;
             if made_for != target {
                 log::warn!(
@@ -182,52 +171,48 @@ impl Run {
             }
             fathom::Result::Ok(classifier)
         };
-        let (scene, objects) = rayon::join(
-            || match scene {
-                "none" => Ok(None),
-                name => open(name, Target::Scene).map(Some),
-            },
+        let (scene, objects) = settings.threads().join(
+            || scene.as_ref().map(|name| open(name, Target::Scene)).transpose(),
             || match objects {
                 None => Ok(Objects::Find),
-                Some("none") => Ok(Objects::Ignore),
-                Some(name) => open(name, Target::Object).map(Objects::Name),
+                Some(Choice(None)) => Ok(Objects::Ignore),
+                Some(Choice(Some(name))) => open(name, Target::Object).map(Objects::Name),
             },
         );
         Ok(Pipeline::new(scene?, objects?)?
+            .with_workers(settings.workers.clone())
             .with_finder(self.finder.over(settings))?
             .with_calibration_check(!settings.trust_calibration)
             .with_tracking(settings.track != Some(false)))
     }
 }
 
-/// Prints each result, if they are `printed` or asked for as JSON, and saves a picture of the last.
-/// A replay waits for a slow reader. A live run does not.
+/// Teaching can start from nothing. A mistyped `scene` must not become a folder.
+fn is_new_folder(path: &Path, target: Target) -> bool {
+    let is_model = path.extension().is_some_and(|own| own.eq_ignore_ascii_case("onnx"));
+    let has_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    (has_slash || (target == Target::Object && !is_model)) && !path.exists()
+}
+
+/// Adds standard output to `outputs`.
+pub fn print_results(outputs: &mut Outputs, settings: &Settings) -> fathom::Result<()> {
+    let format = if settings.json { output::json_line } else { output::readable };
+    outputs.add(Lines::new(std::io::stdout(), format, outputs)?)
+}
+
+/// Hands each result to `outputs`, finishes them, and saves a picture of the last.
 pub fn show(
-    results: impl Iterator<Item = fathom::Result<Recognition>>,
-    health: &Health,
-    stop: &Stop,
-    settings: &Settings,
-    printed: bool,
+    mut results: impl Iterator<Item = fathom::Result<Recognition>>,
+    outputs: &mut Outputs,
     picture: Option<&OutputFile>,
 ) -> Result<(), Failure> {
-    let (outlet, mut last) = (Outlet::start(std::io::stdout(), stop.clone())?, None);
-    let shown = results.into_iter().try_for_each(|result| {
-        let result = last.insert(result?);
-        let line = match settings.json {
-            true => format!("{}\n", output::json_line(result)),
-            false if printed => format!("{}\n", output::readable(result)),
-            false => return Ok(()),
-        };
-        if !health.is_live() {
-            outlet.send(line.into())?;
-        } else if outlet.offer(line.into())? {
-            health.count_lost_line();
-        }
-        Ok::<_, Failure>(())
-    });
-    let flushed = outlet.flush();
-    shown?;
-    flushed?;
+    let mut last = None;
+    let shown = results.try_for_each(|result| outputs.write(last.insert(result?)));
+    let failures = [outputs.finish(), shown].into_iter().filter_map(Result::err);
+    // A closed pipe is a clean end, which must not hide another failure.
+    if let Some(failure) = failures.map(Failure::from).min_by_key(is_closed_pipe) {
+        return Err(failure);
+    }
     if let Some((picture, result)) = picture.zip(last) {
         output::save_picture(&output::annotated(&result), picture)?;
     }

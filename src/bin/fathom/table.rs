@@ -29,13 +29,10 @@ pub struct Table {
 impl Table {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
         let (all, recipe) = (settings.dataset(&self.dataset)?, Recipe::load(&self.recipe)?);
-        let all = all.readable(&Bar)?;
+        let all = all.readable(settings.task(&Bar))?;
         let (train, mut tasks) = (all.split(Split::Train)?, Vec::new());
         if train.samples.len() < all.samples.len() {
-            tasks.push((
-                "split",
-                vec![Trial { train: train.clone(), test: all.split(Split::Test)? }],
-            ));
+            tasks.push(("split", vec![Trial::new(train.clone(), all.split(Split::Test)?)]));
         } else {
             tasks.push(("categories", Trial::leave_one_instance_out(&all, self.trials.into(), 0)?));
             let videos = all
@@ -43,11 +40,11 @@ impl Table {
                 .and_then(|by| Trial::leave_one_instance_out(&by, self.trials.into(), 0).ok());
             tasks.extend(videos.map(|trials| ("instances", trials)));
         }
-        let study = CueStudy::for_table(&all, &train, &recipe, &Bar)?;
+        let study = CueStudy::for_table(&all, &train, &recipe, settings.task(&Bar))?;
         for ((task, trials), cues) in
             tasks.iter().flat_map(|task| CueStudy::table_rows().map(|cues| (task, cues)))
         {
-            let figures = summary(&study.measure(cues, trials), settings.json);
+            let figures = summary(&study.measure(cues, trials, settings.threads()), settings.json);
             if settings.json {
                 let mut row: serde_json::Value = serde_json::from_str(&figures)?;
                 (row["task"], row["cues"]) = (serde_json::json!(task), serde_json::json!(cues));

@@ -1,13 +1,14 @@
 //! `fathom teach`, `fathom forget` and `fathom restore`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use fathom::dataset::{Lesson, RESTORABLE_DAYS, TaughtFolder};
 use fathom::frame::{Rect, StreamClock};
-use fathom::runtime::{DEFAULT_VIEWS, MAX_VIEWS, Pick, Sitting};
-use fathom::source::Replay;
+use fathom::source::SourceName;
+use fathom::teach::{
+    DEFAULT_VIEWS, Lesson, MAX_VIEWS, Pick, RESTORABLE_DAYS, Sitting, TaughtFolder,
+};
 use fathom::{Objects, Pipeline, Progress};
 
 use crate::Failure;
@@ -57,14 +58,17 @@ impl Teach {
         folder.check(&self.label, pick.target())?;
         let stop = stop_on_signals()?;
         let mut sitting = Sitting::new(pick, self.views.into());
-        let (path, endless) =
-            (Path::new(self.source.name(settings)?), self.source.is_endless(settings));
-        let is_images = !endless && !Replay::is_recording(path);
-        if !(is_images && sitting.add_crops(path, settings.calibration, settings.frame_limit())?) {
+        let (source, threads) = (self.source.name(settings)?, settings.threads());
+        let endless = !matches!(source, SourceName::Path(_));
+        let images = source.path().filter(|_| !endless && source.recording().is_none());
+        let add =
+            |path| sitting.add_crops(path, settings.calibration, settings.frame_limit(), threads);
+        if !images.map_or(Ok(false), add)? {
             let seconds =
                 self.seconds.or((endless && settings.frames.is_none()).then_some(SECONDS));
             let objects = if self.place { Objects::Ignore } else { Objects::Find };
             let pipeline = Pipeline::new(None, objects)?.with_finder(self.finder.over(settings))?;
+            let pipeline = pipeline.with_workers(settings.workers.clone());
             let pipeline = pipeline.with_calibration_check(!settings.trust_calibration);
             let results = pipeline.run(self.source.open(settings, &stop)?);
             let (bar, mut clock, mut so_far) = (Bar, StreamClock::default(), Duration::ZERO);
@@ -83,7 +87,7 @@ impl Teach {
         if stop.is_requested() {
             return Err("stopped early, so nothing was taught".into());
         }
-        let lesson = folder.add(&self.label, pick.target(), &sitting.finish()?)?;
+        let lesson = folder.add_on(threads, &self.label, pick.target(), &sitting.finish()?)?;
         acknowledge("taught", &lesson, settings)
     }
 }
@@ -133,9 +137,7 @@ impl Restore {
         if let Some(label) = &self.label {
             return acknowledge("restored", &folder.restore(label, self.id.as_deref())?, settings);
         }
-        let unreadable =
-            |cause| fathom::Error::Io { action: "open", path: self.into.clone(), cause };
-        self.into.read_dir().map_err(unreadable)?;
+        self.into.read_dir().map_err(fathom::Error::io("open", &self.into))?;
         let all = folder.forgotten();
         if all.is_empty() {
             log::info!("{} has nothing to restore", self.into.display());

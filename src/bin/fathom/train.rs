@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use fathom::model::ModelName;
 
 use crate::Failure;
 use crate::config::Settings;
@@ -26,7 +27,7 @@ pub struct Train {
     recipe: String,
     /// Start from this model's streams, branches and inputs
     #[arg(long, value_name = "MODEL")]
-    from: Option<String>,
+    from: Option<ModelName>,
     /// auto, gpu, gpu:N, cpu or software-vulkan
     #[arg(long, value_name = "NAME", default_value = "auto")]
     device: String,
@@ -62,13 +63,12 @@ impl Train {
         use fathom::model::{ModelFile, Recipe};
 
         use crate::console::{Bar, print};
-        use crate::outputs::{model_path, outputs, recipe_paths};
+        use crate::output_files::{output_files, recipe_paths};
 
         let mut options = TrainOptions::default();
         options.device = self.device.parse()?;
         if self.rate.is_some_and(|rate| !(rate.is_normal() && rate > 0.0)) {
-            let problem = "it must be above 0".into();
-            return Err(fathom::Error::Setting { name: "--rate", problem }.into());
+            return Err(crate::errors::setting("--rate", "it must be above 0").into());
         }
         let mut recipe = Recipe::load(&self.recipe)?;
         let spec = &mut recipe.train;
@@ -79,16 +79,16 @@ impl Train {
         let dataset = settings.dataset(&self.dataset)?;
         let [checkpoint, curves] =
             ["checkpoint", "curves.svg"].map(|ending| self.output.with_extension(ending));
-        let mut outputs = outputs(settings);
+        let mut outputs = output_files(settings);
         outputs
             .protect(dataset.files())
             .protect(recipe_paths(&recipe))
-            .protect(self.from.as_deref().and_then(model_path));
+            .protect(self.from.as_ref().and_then(ModelName::path));
         outputs.claim(&self.output, OutputKind::MODEL)?;
         outputs.claim(&checkpoint, OutputKind::CHECKPOINT)?;
         outputs.claim(&curves, OutputKind::CURVES)?;
-        options.from = self.from.as_deref().map(ModelFile::open).transpose()?;
-        let dataset = dataset.readable(&Bar)?;
+        options.from = self.from.as_ref().map(ModelFile::named).transpose()?;
+        let dataset = dataset.readable(settings.task(&Bar))?;
         let discard = || match checkpoint.exists() {
             true => std::fs::remove_file(&checkpoint)
                 .map_err(|cause| format!("cannot remove {}: {cause}", checkpoint.display())),
@@ -101,7 +101,7 @@ impl Train {
         options.curves = Some(curves);
 
         let Trained { model, device, epochs, best_epoch, .. } =
-            learn::train(&dataset, &recipe, &options, &Bar)?;
+            learn::train(&dataset, &recipe, &options, settings.task(&Bar))?;
         model.save(&self.output)?;
         discard()?;
         if settings.json {

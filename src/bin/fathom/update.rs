@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fathom::board::{Figures, Slot, Trial};
 use fathom::dataset::Split;
-use fathom::source;
+use fathom::source::SourceName;
 use serde_json::json;
 
 use crate::Failure;
+use crate::board::{Figures, ModelCheck, Slot};
 use crate::config::Settings;
 use crate::console::{Bar, print};
 
@@ -32,7 +32,7 @@ pub struct Update {
     sha256: Option<String>,
     /// Try it on the first frames of this source [default: simulated ones]
     #[arg(long)]
-    source: Option<String>,
+    source: Option<SourceName>,
     /// Refuse it if it is over a point less accurate on this than the one in use
     #[arg(long, value_name = "DATASET")]
     dataset: Option<PathBuf>,
@@ -43,16 +43,17 @@ pub struct Update {
 
 impl Update {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let (slot, mut trial) = (Slot::open(&self.into)?, trial(settings));
+        let (slot, mut check) = (Slot::open(&self.into)?, check(settings));
         if let Some(name) = &self.source {
-            let mut source = source::open(name, &settings.source_options())?;
+            let mut source = name.open(&settings.source_options())?;
             let frames = std::iter::from_fn(|| source.next_frame().transpose());
             let count = settings.frames.unwrap_or(FRAMES).min(MAX_FRAMES);
-            trial.frames = frames.take(count).collect::<Result<_, _>>()?;
+            check.frames = frames.take(count).collect::<Result<_, _>>()?;
         }
         let dataset = self.dataset.map(|path| settings.dataset(&path)?.split(Split::Test));
-        (trial.dataset, trial.limit_ms) = (dataset.transpose()?, self.limit_ms.map(f64::from));
-        let tried = slot.update(&self.model, self.sha256.as_deref(), &trial, &Bar)?;
+        (check.dataset, check.limit_ms) = (dataset.transpose()?, self.limit_ms.map(f64::from));
+        let tried =
+            slot.update(&self.model, self.sha256.as_deref(), &check, settings.task(&Bar))?;
         if let Some(tried) = tried.as_ref().filter(|tried| !tried.lost_labels.is_empty()) {
             log::warn!("the new model lacks the labels {}", tried.lost_labels.join(", "));
         }
@@ -80,7 +81,7 @@ pub struct Rollback {
 
 impl Rollback {
     pub fn execute(self, settings: &Settings) -> Result<(), Failure> {
-        let version = Slot::open(&self.model)?.roll_back(&trial(settings), &Bar)?;
+        let version = Slot::open(&self.model)?.roll_back(&check(settings), settings.task(&Bar))?;
         Ok(match settings.json {
             true => print(json!({"version": version.to_string_lossy()})),
             false => print(format_args!("{} is now {}", self.model.display(), version.display())),
@@ -88,10 +89,8 @@ impl Rollback {
     }
 }
 
-fn trial(settings: &Settings) -> Trial {
-    let mut trial = Trial::default();
-    trial.options = settings.model_options();
-    trial
+fn check(settings: &Settings) -> ModelCheck {
+    ModelCheck { options: settings.model_options(), ..Default::default() }
 }
 
 fn describe(Figures { frame_ms, accuracy, .. }: Figures) -> String {

@@ -2,21 +2,21 @@
 
 use std::io::{ErrorKind, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use fathom::board::Thermometer;
-use fathom::files::{OutputFile, OutputKind, Outputs};
+use fathom::files::{OutputFile, OutputFiles, OutputKind};
 use fathom::runtime::Health;
 use fathom::source::camera::Fault;
-use fathom::source::{self, Source, Stop};
+use fathom::source::{Source, SourceName, Stop};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::Failure;
-use crate::config::{Settings, is_path};
-use crate::{console, service};
+use crate::board::Thermometer;
+use crate::config::Settings;
+use crate::{Failure, console, errors, service};
 
 const FILE_EVERY: Duration = Duration::from_secs(1);
 const HEAT_EVERY: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ const LOG_EVERY: Duration = Duration::from_secs(30);
 pub struct SourceArgs {
     /// realsense[:SERIAL], ros[:NAMESPACE], sim, a recording, a folder of images, or one colour image
     #[arg(required_unless_present = "config")]
-    source: Option<String>,
+    source: Option<SourceName>,
     /// Play at the pace of a camera, dropping what there is no time for
     #[arg(long)]
     realtime: bool,
@@ -36,27 +36,22 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
-    pub fn name<'a>(&'a self, settings: &'a Settings) -> fathom::Result<&'a str> {
-        let problem = "name one, or set `source` in the configuration file".into();
-        let name = self.source.as_deref().or(settings.source.as_deref());
-        name.ok_or(fathom::Error::Setting { name: "source", problem })
+    pub fn name<'a>(&'a self, settings: &'a Settings) -> fathom::Result<&'a SourceName> {
+        let problem = "name one, or set `source` in the configuration file";
+        let name = self.source.as_ref().or(settings.source.as_ref());
+        name.ok_or_else(|| errors::setting("source", problem))
     }
 
     /// Whether the source starts to run as soon as it is opened.
     pub fn is_live(&self, settings: &Settings) -> bool {
-        self.name(settings).is_ok_and(|name| self.realtime || source::is_live(name))
-    }
-
-    /// Whether it goes on until it is stopped.
-    pub fn is_endless(&self, settings: &Settings) -> bool {
-        self.name(settings).is_ok_and(|name| !is_path(name))
+        self.name(settings).is_ok_and(|name| self.realtime || name.is_live())
     }
 
     pub fn open(&self, settings: &Settings, stop: &Stop) -> fathom::Result<Box<dyn Source>> {
         let mut options = settings.source_options();
         (options.realtime, options.stop) = (self.realtime, stop.clone());
         options.camera.faults.extend(&self.fault);
-        source::open(self.name(settings)?, &options)
+        self.name(settings)?.open(&options)
     }
 }
 
@@ -85,7 +80,7 @@ pub enum HealthOutput {
 }
 
 impl HealthOutput {
-    pub fn claim(outputs: &mut Outputs, path: &Path) -> fathom::Result<Self> {
+    pub fn claim(outputs: &mut OutputFiles, path: &Path) -> fathom::Result<Self> {
         if path == Path::new("-") {
             return Ok(Self::StandardError);
         }
@@ -104,8 +99,10 @@ impl HealthOutput {
 
 fn is_wrong_path(error: &fathom::Error) -> bool {
     use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
-    matches!(error, fathom::Error::Io { cause, .. }
-        if matches!(cause.kind(), InvalidFilename | NotADirectory | NotFound | PermissionDenied))
+    matches!(
+        errors::io_kind(error),
+        Some(InvalidFilename | NotADirectory | NotFound | PermissionDenied)
+    )
 }
 
 /// Runs `work` while other threads keep `file` up to date, log a live run's health, watch the

@@ -5,14 +5,14 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::seq::SliceRandom;
 
-use crate::classify::{Linear, leading_eigenvectors, narrow, product, widen};
 use crate::frame::Subject;
+use crate::heads::{Linear, leading_eigenvectors, narrow, product, widen};
 use crate::learn::features::Examples;
 use crate::model::{AugmentSpec, LayerSpec, SparseSpec};
 use crate::sparse::{
     Coder, Describer, Hierarchy, Observation, Sight, batch_size, learn_dictionary,
 };
-use crate::{Error, Progress, Result};
+use crate::{Error, Result, Task, Threads};
 
 /// Signals are drawn from at most this many samples.
 const FRAMES: usize = 320;
@@ -22,7 +22,7 @@ const ROW_STEP: usize = 6;
 pub(super) fn learn_dictionaries(
     examples: &Examples,
     spec: &SparseSpec,
-    progress: &dyn Progress,
+    task: Task,
 ) -> Result<Describer> {
     let patches = |_, sight: &Sight, random: &mut Random| {
         let rows = rand::seq::index::sample(random, Sight::ROWS, Sight::ROWS / ROW_STEP);
@@ -30,18 +30,18 @@ pub(super) fn learn_dictionaries(
     };
     let first = |signals: Mat<f32>| {
         let Some(count) = spec.patch_components.filter(|&count| count < signals.ncols()) else {
-            return Ok(coder(signals.as_ref(), spec.first.atoms, spec.first, progress));
+            return Ok(coder(signals.as_ref(), spec.first.atoms, spec.first, task));
         };
-        let axes = principal_axes(signals.as_ref(), count)?;
+        let axes = principal_axes(signals.as_ref(), count, task.threads)?;
         let within = coder(
-            product(signals.as_ref(), axes.as_ref()).as_ref(),
+            product(signals.as_ref(), axes.as_ref(), task.threads).as_ref(),
             spec.first.atoms,
             spec.first,
-            progress,
+            task,
         );
-        Ok(Coder::new(product(axes.as_ref(), within.atoms()), spec.first.into()))
+        Ok(Coder::new(product(axes.as_ref(), within.atoms(), task.threads), spec.first.into()))
     };
-    let drawn = draw(examples, spec, spec.first.samples, ("drawing patches", progress), patches)?;
+    let drawn = draw(examples, spec, spec.first.samples, ("drawing patches", task), patches)?;
     let firsts = drawn
         .into_iter()
         .map(|signals| signals.map(first).transpose())
@@ -50,15 +50,15 @@ pub(super) fn learn_dictionaries(
     let groups = |cue: usize, sight: &Sight, _: &mut Random| {
         firsts[cue].iter().map(|first| sight.groups(first)).collect()
     };
-    let drawn = draw(examples, spec, spec.second.samples, ("drawing groups", progress), groups)?;
+    let drawn = draw(examples, spec, spec.second.samples, ("drawing groups", task), groups)?;
     let mut hierarchies = Vec::new();
     for ((first, groups), &cue) in firsts.into_iter().zip(drawn).zip(&spec.cues) {
         let hierarchy = |(first, groups)| {
-            let (projection, signals) = project(groups, spec.components)?;
+            let (projection, signals) = project(groups, spec.components, task.threads)?;
             Ok(Hierarchy {
                 first,
                 projection,
-                second: coder(signals.as_ref(), spec.second_atoms(cue), spec.second, progress),
+                second: coder(signals.as_ref(), spec.second_atoms(cue), spec.second, task),
             })
         };
         hierarchies.push(first.zip(groups).map(hierarchy).transpose()?);
@@ -66,9 +66,9 @@ pub(super) fn learn_dictionaries(
     Ok(Describer { spec: spec.clone(), hierarchies })
 }
 
-fn coder(signals: MatRef<f32>, atoms: usize, layer: LayerSpec, progress: &dyn Progress) -> Coder {
-    progress.begin("learning a dictionary", signals.nrows().div_ceil(batch_size(atoms)));
-    Coder::new(learn_dictionary(signals, atoms, layer.into(), || progress.step()), layer.into())
+fn coder(signals: MatRef<f32>, atoms: usize, layer: LayerSpec, task: Task) -> Coder {
+    task.begin("learning a dictionary", signals.nrows().div_ceil(batch_size(atoms)));
+    Coder::new(learn_dictionary(signals, atoms, layer.into(), task), layer.into())
 }
 
 /// For each cue that has signals, up to `count` rows of what `candidates` gives, in random order.
@@ -77,7 +77,7 @@ fn draw(
     examples: &Examples,
     spec: &SparseSpec,
     count: usize,
-    stage: (&str, &dyn Progress),
+    stage: (&str, Task),
     candidates: impl Fn(usize, &Sight, &mut Random) -> Vec<Mat<f32>> + Sync,
 ) -> Result<Vec<Option<Mat<f32>>>> {
     let each = count.div_ceil(examples.samples.len().min(FRAMES));
@@ -138,21 +138,25 @@ fn by_blocks(rows: &[Vec<f32>], length: usize) -> Mat<f32> {
 }
 
 /// The directions in which `signals` have the most energy, one a column.
-fn principal_axes(signals: MatRef<f32>, count: usize) -> Result<Mat<f32>> {
-    let scatter = widen(product(signals.transpose(), signals).as_ref());
-    Ok(narrow(leading_eigenvectors(scatter.as_ref(), count)?.1.as_ref()))
+fn principal_axes(signals: MatRef<f32>, count: usize, threads: Threads) -> Result<Mat<f32>> {
+    let scatter = widen(product(signals.transpose(), signals, threads).as_ref());
+    Ok(narrow(leading_eigenvectors(scatter.as_ref(), count, threads)?.1.as_ref()))
 }
 
 /// PCA, scaled to give a mean square of 1, and the groups through it.
-fn project(mut groups: Mat<f32>, components: usize) -> Result<(Linear, Mat<f32>)> {
+fn project(
+    mut groups: Mat<f32>,
+    components: usize,
+    threads: Threads,
+) -> Result<(Linear, Mat<f32>)> {
     let count = groups.nrows() as f32;
     let mean: Vec<_> = groups.col_iter().map(|column| column.sum() / count).collect();
     groups
         .col_iter_mut()
         .zip(&mean)
         .for_each(|(column, mean)| column.iter_mut().for_each(|value| *value -= mean));
-    let axes = principal_axes(groups.as_ref(), components)?;
-    let signals = product(groups.as_ref(), axes.as_ref());
+    let axes = principal_axes(groups.as_ref(), components, threads)?;
+    let signals = product(groups.as_ref(), axes.as_ref(), threads);
     let gain = count.sqrt() / signals.norm_l2().max(1e-6);
     let mut projection = Linear::centred(axes.transpose(), &mean, 0.0);
     projection.scale(gain);

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Epoch;
 use super::optimizer::Stored;
+use crate::error::{Hint, problem};
 use crate::files::{self, OutputFile, OutputKind};
 use crate::model::MAX_MODEL_BYTES;
 use crate::{Error, Result};
@@ -74,7 +75,7 @@ impl Checkpoint {
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
-        let encode = || -> Result<_, Box<dyn std::error::Error>> {
+        let encode = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
             let views = self.vectors().map(|values| {
                 TensorView::new(Dtype::F32, vec![values.len()], bytemuck::cast_slice(values))
             });
@@ -82,7 +83,7 @@ impl Checkpoint {
             let notes = HashMap::from([(POSITION.into(), serde_json::to_string(&self.position)?)]);
             Ok(safetensors::serialize(TENSORS.into_iter().zip(views), Some(notes))?)
         };
-        let bytes = encode().map_err(|error| Error::input(path, error))?;
+        let bytes = encode().map_err(|error| Error::input(path, problem(error)))?;
         OutputFile::new(path, OutputKind::CHECKPOINT).write(&bytes)
     }
 
@@ -112,6 +113,6 @@ impl Checkpoint {
             }
             _ => "the checkpoint is damaged",
         };
-        Err(Error::input(path, format!("{problem}; pass --restart to begin again")))
+        Err(Error::input(path, problem.hint("pass `restart` to begin again")))
     }
 }

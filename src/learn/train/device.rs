@@ -4,12 +4,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
 
 use burn_tensor::{Device, DeviceKind, DeviceType, Tensor};
+use fathom_engine::panic_text;
 
-use crate::error::panic_text;
+use crate::error::Hint;
 use crate::{Error, Result};
 
 /// Where to train.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TrainDevice {
     /// The first GPU, or else the CPU.
     #[default]
@@ -58,14 +60,14 @@ impl TrainDevice {
             }
             (None, Self::Auto) => return cpu(", since no GPU was found"),
             (None, Self::SoftwareVulkan) => {
-                "no software Vulkan driver was found; install Mesa 26 or newer".into()
+                "no software Vulkan driver was found".hint("install Mesa 26 or newer")
             }
-            _ if devices.is_empty() => {
-                "no GPU was found; install its Vulkan driver and libvulkan1 \
-                                        (`vulkaninfo` should list it), or pass --device cpu"
-                    .into()
-            }
-            _ => format!("there is no GPU {index}; the last is gpu:{}", devices.len() - 1),
+            _ if devices.is_empty() => "no GPU was found".hint(
+                "install its Vulkan driver and libvulkan1 (`vulkaninfo` should list it), or \
+                 pass `device = cpu`",
+            ),
+            _ => format!("there is no GPU {index}")
+                .hint(format!("the last is gpu:{}", devices.len() - 1)),
         };
         Err(Error::train(problem))
     }
@@ -82,14 +84,14 @@ pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|panic| Err(failure(panic_text(&*panic).unwrap_or("no cause given"))))
 }
 
-const LESS_MEMORY: &str = "lower --batch, or the recipe's input size";
+const LESS_MEMORY: &str = "lower `batch`, or the recipe's input size";
 
 fn failure(message: &str) -> Error {
     let letters = message.to_lowercase().replace([' ', '-'], "");
     let signs = ["outofmemory", "outofdevicememory", "allocatebuffer", "buffertoobig"];
     Error::train(match signs.iter().any(|sign| letters.contains(sign)) {
-        true => format!("the device is out of memory; {LESS_MEMORY}"),
-        false => format!("the device failed ({}); try --device cpu", message.trim()),
+        true => "the device is out of memory".hint(LESS_MEMORY),
+        false => format!("the device failed ({})", message.trim()).hint("try `device = cpu`"),
     })
 }
 
@@ -102,11 +104,14 @@ pub(super) fn require_memory(bytes: usize) -> Result<()> {
     });
     let allowed = read("/sys/fs/cgroup/memory.max").and_then(|text| text.trim().parse().ok());
     match free.into_iter().chain(allowed).min().filter(|&limit| limit < bytes) {
-        Some(limit) => Err(Error::train(format!(
-            "out of memory: a step needs about {} MiB, and {} MiB are free; {LESS_MEMORY}",
-            bytes >> 20,
-            limit >> 20
-        ))),
+        Some(limit) => Err(Error::train(
+            format!(
+                "out of memory: a step needs about {} MiB, and {} MiB are free",
+                bytes >> 20,
+                limit >> 20
+            )
+            .hint(LESS_MEMORY),
+        )),
         None => Ok(()),
     }
 }

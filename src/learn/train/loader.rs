@@ -5,14 +5,11 @@ use std::sync::mpsc::sync_channel;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
-use rayon::prelude::*;
 
-use crate::dataset::{Dataset, Sample};
-use crate::engine::Spread;
-use crate::learn::augment::augment;
+use crate::dataset::{Dataset, Sample, augment};
 use crate::model::{AugmentSpec, InputSpec};
 use crate::prepare::Prepared;
-use crate::{Error, Result};
+use crate::{Result, Threads};
 
 /// So many batches wait for the device.
 const AHEAD: usize = 3;
@@ -33,6 +30,8 @@ pub(super) struct Loader<'a> {
     pub input: &'a InputSpec,
     pub augment: &'a AugmentSpec,
     pub batch: usize,
+    /// Not those that train, which may be only one, and waits for these.
+    pub threads: Threads<'a>,
 }
 
 /// The samples as they are.
@@ -56,13 +55,10 @@ impl Loader<'_> {
         draws: &[Draw],
         mut work: impl FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        // The calling thread may be the only one in its pool, and it is about to wait.
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads());
-        let pool = pool.build().map_err(Error::train)?;
         std::thread::scope(|scope| {
             let (sender, batches) = sync_channel(AHEAD);
             scope.spawn(move || {
-                let load = |draws| pool.install(|| self.load(dataset, draws));
+                let load = |draws| self.load(dataset, draws);
                 draws.chunks(self.batch).map(load).try_for_each(|batch| sender.send(batch).ok())
             });
             batches.into_iter().try_for_each(|batch| work(batch?))
@@ -72,25 +68,23 @@ impl Loader<'_> {
     fn load(&self, dataset: &Dataset, draws: &[Draw]) -> Result<Batch> {
         let size = 3 * self.input.width * self.input.height;
         let [mut color, mut depth] = [(); 2].map(|()| vec![0.0; self.batch * size]);
-        let places = color.par_chunks_mut(size).zip(depth.par_chunks_mut(size));
-        let classes = places.zip(draws).map_init(
-            Prepared::default,
-            |prepared, ((color, depth), &(sample, seed))| {
+        let places = color.chunks_mut(size).zip(depth.chunks_mut(size));
+        let mut classes =
+            self.threads.try_map(places.zip(draws), |((color, depth), &(sample, seed))| {
+                let mut prepared = Prepared::default();
                 let mut view = dataset.load(sample)?;
                 let turn = |seed| (seed % self.augment.views.max(2) as u64) as usize;
                 if let Some(seed) = seed.filter(|&seed| turn(seed) > 0) {
                     view = augment(&view, self.augment, self.input, turn(seed), seed)?.into();
                 }
-                if !prepared.fill(self.input, &view.subject()?, Spread::Serial)? {
+                if !prepared.fill(self.input, &view.subject()?, Threads::ONE)? {
                     return Ok(None);
                 }
                 for (place, input) in [color, depth].into_iter().zip(prepared.inputs(self.input)) {
                     place.copy_from_slice(input);
                 }
                 Ok(self.labels.binary_search(&sample.label).ok())
-            },
-        );
-        let mut classes = classes.collect::<Result<Vec<_>>>()?;
+            })?;
         classes.resize(self.batch, None);
         Ok(Batch { inputs: [color, depth], classes })
     }

@@ -7,7 +7,8 @@ use super::array::Array;
 use super::loader::Batch;
 use super::program::{Pass, Program, leaf};
 use super::weights::Packing;
-use crate::bilinear::branch_name;
+use crate::error::Hint;
+use crate::learn::bilinear::branch_name;
 use crate::model::graph::Graph;
 use crate::model::{GradientRule, ModelFile, Pooling};
 use crate::{Error, Result};
@@ -123,6 +124,9 @@ impl Supervised {
 
 pub(super) fn untrainable(name: &str) -> impl FnOnce(String) -> Error {
     move |problem| {
-        Error::model(name, format!("it cannot be trained: {problem}; `fathom fit` uses it frozen"))
+        Error::model(
+            name,
+            format!("it cannot be trained: {problem}").hint("`fathom fit` uses it frozen"),
+        )
     }
 }

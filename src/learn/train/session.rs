@@ -11,12 +11,13 @@ use super::loader::{Draw, Loader, in_order, shuffled};
 use super::network::Supervised;
 use super::optimizer::{Descent, pace};
 use super::{Epoch, TrainOptions};
-use crate::classify::best;
 use crate::dataset::Dataset;
+use crate::error::Hint;
 use crate::files::{OutputFile, OutputKind};
+use crate::heads::best;
 use crate::learn::chart::chart;
 use crate::model::{GradientRule, TrainSpec};
-use crate::{Error, Progress, Result};
+use crate::{Error, Result, Task};
 
 /// The loss is read after so many steps. In between, the CPU runs ahead of the device.
 const STEPS_A_CHECK: usize = 16;
@@ -31,7 +32,7 @@ pub(super) struct Plan<'a> {
     pub validation: Dataset,
     pub spec: &'a TrainSpec,
     pub options: &'a TrainOptions,
-    pub progress: &'a dyn Progress,
+    pub task: Task<'a>,
 }
 
 pub(super) struct Session<'a> {
@@ -53,11 +54,11 @@ impl<'a> Session<'a> {
 
     /// Does whatever is left of the run.
     pub fn run(&mut self) -> Result<()> {
-        let Plan { training, spec, progress, loader, .. } = self.plan;
+        let Plan { training, spec, task, loader, .. } = self.plan;
         let (samples, start) = (training.samples.len(), Instant::now());
         let steps = samples.div_ceil(loader.batch);
         if self.position.epochs.is_empty() {
-            progress.begin("training the heads", spec.head_epochs * steps);
+            task.begin("training the heads", spec.head_epochs * steps);
             for pass in 0..spec.head_epochs {
                 (self.position.drawn, self.position.loss) = Default::default();
                 self.pass(&shuffled(training, !spec.seed, pass), None)?;
@@ -65,7 +66,7 @@ impl<'a> Session<'a> {
             self.end_epoch(spec.head_epochs * samples, start.elapsed())?;
         }
         let left = (spec.epochs + 1).saturating_sub(self.position.epochs.len()) * steps;
-        progress.begin("fine-tuning", left.saturating_sub(self.position.drawn / loader.batch));
+        task.begin("fine-tuning", left.saturating_sub(self.position.drawn / loader.batch));
         for epoch in self.position.epochs.len()..=spec.epochs {
             if epoch - self.position.best() > spec.patience {
                 log::info!("stopping early: {} epochs brought no gain", spec.patience);
@@ -81,7 +82,7 @@ impl<'a> Session<'a> {
 
     /// A step for each batch of `draws`. With no `rule`, the streams are frozen.
     fn pass(&mut self, draws: &[Draw], rule: Option<GradientRule>) -> Result<()> {
-        let Plan { network, loader, training, spec, progress, .. } = self.plan;
+        let Plan { network, loader, training, spec, task, .. } = self.plan;
         let (samples, mut unread) = (training.samples.len(), Vec::new());
         loader.each(training, draws, |batch| {
             let position = &mut self.position;
@@ -98,7 +99,7 @@ impl<'a> Session<'a> {
                 self.streams.step_streams(gradient, spec, factor, position.steps);
             }
             self.heads.step_heads(slopes.heads, spec, factor);
-            progress.step();
+            task.step();
 
             unread.push(slopes.loss);
             let due = rule.is_some() && after < samples && self.saved.elapsed() > SAVE_EVERY;
@@ -185,5 +186,5 @@ fn finite(loss: f32) -> Result<f32> {
 }
 
 fn diverged() -> Error {
-    Error::train("the loss or the weights have become NaN or infinite; lower --rate")
+    Error::train("the loss or the weights have become NaN or infinite".hint("lower `rate`"))
 }

@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use fathom_engine::EngineOptions;
 use prost::Message;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::{RngExt, SeedableRng};
@@ -10,8 +11,8 @@ use super::array::Array;
 use super::loader::Batch;
 use super::program::{Program, leaf};
 use super::*;
-use crate::classify::{Linear, dot, softmax};
-use crate::engine::EngineOptions;
+use crate::Progress;
+use crate::heads::{Linear, dot, softmax};
 use crate::model::graph::{Attribute, Graph, floats, port};
 use crate::model::{GradientRule, Optimizer, SCORES};
 use crate::source::sim::Kind;
@@ -117,7 +118,7 @@ impl Case {
         for (sample, class) in CLASSES.into_iter().enumerate() {
             let inputs = self.inputs.each_ref().map(|all| all.chunks(3 * SIDE * SIDE).nth(sample));
             let mut heads = heads.iter().copied();
-            for branch in tract.run_inputs(&inputs.map(Option::unwrap), Spread::Serial).unwrap() {
+            for branch in tract.run_inputs(&inputs.map(Option::unwrap), Threads::ONE).unwrap() {
                 let [weights, bias] =
                     [2 * branch.len(), 2].map(|n| heads.by_ref().take(n).collect());
                 loss -= softmax(&Linear { weights, bias }.apply(&branch), 1.0)[class].ln();
@@ -236,20 +237,34 @@ impl Progress for StopAt {
 
 #[test]
 fn a_resumed_run_writes_what_an_unbroken_one_does_and_tract_scores_it_alike() {
-    let (folder, dataset) = (TempDir::new().unwrap(), Dataset::simulated(&Kind::ALL[..3], 10, 1));
+    let (folder, dataset) = (
+        TempDir::new().unwrap(),
+        Dataset::simulated(&Kind::ALL[..3], 10, 1, Threads::CURRENT_POOL),
+    );
     let mut recipe = small_recipe(&folder, "Relu");
     recipe.train.optimizer = Optimizer::Adam;
     let checkpoint = Some(folder.path().join("checkpoint"));
     let plain = TrainOptions { device: TrainDevice::Cpu, ..Default::default() };
-    let unbroken = train(&dataset, &recipe, &plain, &()).unwrap();
+    let unbroken = train(&dataset, &recipe, &plain, Task::default()).unwrap();
     assert!(unbroken.best_epoch >= 2, "{:?}", unbroken.epochs);
 
     let options = TrainOptions { checkpoint, ..plain };
-    let stopped = train(&dataset, &recipe, &options, &StopAt(5, AtomicUsize::new(0)));
+    let stopped = train(
+        &dataset,
+        &recipe,
+        &options,
+        Task::default().reporting_to(&StopAt(5, AtomicUsize::new(0))),
+    );
     let advice = stopped.err().unwrap().to_string();
-    assert!(advice.contains("lower --batch") && advice.contains("is kept"), "{advice}");
+    assert!(advice.contains("lower `batch`") && advice.contains("is kept"), "{advice}");
     // Of the nine steps, the checkpoint holds three, so the seventh never comes.
-    let resumed = train(&dataset, &recipe, &options, &StopAt(7, AtomicUsize::new(0))).unwrap();
+    let resumed = train(
+        &dataset,
+        &recipe,
+        &options,
+        Task::default().reporting_to(&StopAt(7, AtomicUsize::new(0))),
+    )
+    .unwrap();
     assert!(resumed.model.to_bytes() == unbroken.model.to_bytes());
 
     let ModelFile { onnx, metadata, .. } = unbroken.model;
@@ -275,14 +290,14 @@ fn a_resumed_run_writes_what_an_unbroken_one_does_and_tract_scores_it_alike() {
         let arrays = [0, 1].map(|i| Array::upload(inputs[i].into(), &[1, 3, SIDE, SIDE], &device));
         let mut pass = program.run(arrays, std::iter::empty(), GradientRule::Sum).unwrap();
         let found = download(pass.outputs.remove(0).tensor)?;
-        assert_close(&found, &tract.run_inputs(inputs, Spread::Serial)?[0], 1e-3);
+        assert_close(&found, &tract.run_inputs(inputs, Threads::ONE)?[0], 1e-3);
         Ok(())
     };
-    tract.with_inputs(&view.subject().unwrap(), Spread::Serial, compare).unwrap().unwrap();
+    tract.with_inputs(&view.subject().unwrap(), Threads::ONE, compare).unwrap().unwrap();
 }
 
 #[test]
 fn a_step_that_cannot_fit_in_memory_is_refused() {
     assert!(require_memory(1 << 20).is_ok());
-    assert!(require_memory(1 << 50).unwrap_err().to_string().contains("lower --batch"));
+    assert!(require_memory(1 << 50).unwrap_err().to_string().contains("lower `batch`"));
 }

@@ -8,7 +8,7 @@ const HEAD_WIDTH: usize = 64;
 
 pub(super) fn dinov2(layers: &mut Layers, image: Map) -> Outcome {
     if image.size.iter().any(|side| side % PATCH != 0) {
-        return Err(format!("DINOv2 needs an input whose sides are multiples of {PATCH}"));
+        return Err(format!("DINOv2 needs an input whose sides are multiples of {PATCH}").into());
     }
     let projection = "embeddings.patch_embeddings.projection";
     let patches = layers.padded_conv(&image, projection, None, PATCH, Some(0))?;
@@ -110,7 +110,7 @@ fn dense(layers: &mut Layers, x: &str, name: &str, gain: &[f32]) -> Outcome<Stri
     let ([outputs, inputs], stored) = layers.read(&format!("{name}.weight"))?;
     let mut bias = layers.vector(&format!("{name}.bias"), gain.len())?;
     if outputs != gain.len() {
-        return Err(format!("{name} does not fit the layer before it"));
+        return Err(format!("{name} does not fit the layer before it").into());
     }
     bias.iter_mut().zip(gain).for_each(|(bias, gain)| *bias *= gain);
     let mut transposed = Vec::with_capacity(stored.len());

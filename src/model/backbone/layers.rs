@@ -4,9 +4,10 @@ use half::{bf16, f16};
 use safetensors::{Dtype, SafeTensors};
 
 use super::Tap;
+use crate::error::{Hint, Problem};
 use crate::model::graph::{Attribute, Graph};
 
-pub(super) type Outcome<T = ()> = Result<T, String>;
+pub(super) type Outcome<T = ()> = Result<T, Problem>;
 
 /// A feature map.
 #[derive(Clone)]
@@ -38,7 +39,8 @@ impl<'a> Layers<'a> {
     /// Opens the weights, and gives the input image.
     pub fn new(bytes: &'a [u8], size: [usize; 2]) -> Outcome<(Self, Map)> {
         let weights = SafeTensors::deserialize(bytes).map_err(|error| {
-            format!("not a safetensors file ({error}); safetensors.torch.save_file writes one")
+            format!("not a safetensors file ({error})")
+                .hint("safetensors.torch.save_file writes one")
         })?;
         let layers = Self { weights, tensorflow: false, graph: Graph::default(), taps: Vec::new() };
         Ok((layers, Map { tensor: "image".into(), channels: 3, size }))
@@ -57,7 +59,7 @@ impl<'a> Layers<'a> {
 
     /// A tensor that has `N` sides, none of them empty.
     pub fn read<const N: usize>(&self, name: &str) -> Outcome<([usize; N], Vec<f32>)> {
-        let wrong = |what| format!("the tensor {name} {what}; check backbone.architecture");
+        let wrong = |what| format!("the tensor {name} {what}").hint("check backbone.architecture");
         let tensor = self.weights.tensor(name).map_err(|_| wrong("is missing"))?;
         let shape = <[usize; N]>::try_from(tensor.shape()).ok().filter(|s| !s.contains(&0));
         let halves = tensor.data().as_chunks().0.iter();
@@ -74,7 +76,9 @@ impl<'a> Layers<'a> {
     pub fn vector(&self, name: &str, length: usize) -> Outcome<Vec<f32>> {
         match self.read(name)? {
             ([found], values) if found == length => Ok(values),
-            ([found], _) => Err(format!("the tensor {name} has {found} values, not {length}")),
+            ([found], _) => {
+                Err(format!("the tensor {name} has {found} values, not {length}").into())
+            }
         }
     }
 
@@ -99,7 +103,7 @@ impl<'a> Layers<'a> {
         let (shape, mut weights) = self.read(&format!("{name}.weight"))?;
         let [channels, inputs_a_group, kernel, kernel_columns] = shape;
         if kernel != kernel_columns || !x.channels.is_multiple_of(inputs_a_group) {
-            return Err(format!("{name} does not fit the layer before it"));
+            return Err(format!("{name} does not fit the layer before it").into());
         }
         let bias_name = format!("{name}.bias");
         let mut bias = match self.weights.tensor(&bias_name) {

@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use crate::Result;
+use crate::error::Problem;
 use crate::frame::Rect;
 use crate::runtime::{Pick, Teacher};
 use crate::source::Stop;
-use crate::wire::Problem;
 use crate::wire::dds::{Node, Service};
 use crate::wire::messages::{Parameter, SetParametersResult, from_cdr, to_cdr};
 
@@ -70,9 +70,12 @@ fn reply(
     act: &dyn Fn(Request) -> Result<String>,
 ) -> Vec<u8> {
     let request = cdr.and_then(|cdr| Request::read(&cdr, takes));
-    let outcome = request.and_then(|request| act(request).map_err(|error| error.to_string()));
+    let outcome = request.and_then(|request| act(request).map_err(Problem::from));
     let successful = outcome.is_ok();
-    to_cdr(&SetParametersResult { successful, reason: outcome.unwrap_or_else(|why| why) })
+    to_cdr(&SetParametersResult {
+        successful,
+        reason: outcome.unwrap_or_else(|why| why.to_string()),
+    })
 }
 
 struct Request {
@@ -91,12 +94,12 @@ impl Request {
             let needs = |what| format!("{name} needs {what}");
             match (name.as_str(), value.kind) {
                 (name, _) if !takes.contains(&name) => {
-                    return Err(format!("{name:?} is not one of {}", takes.join(", ")));
+                    return Err(format!("{name:?} is not one of {}", takes.join(", ")).into());
                 }
                 ("label", UNSET | STRING) if label.is_none() => label = Some(value.string_value),
-                ("label", _) => return Err(needs("one string_value")),
+                ("label", _) => return Err(needs("one string_value").into()),
                 ("place", UNSET | BOOL) => picks.extend(value.bool_value.then_some(Pick::Place)),
-                ("place", _) => return Err(needs("a bool_value")),
+                ("place", _) => return Err(needs("a bool_value").into()),
                 ("id", kind) => {
                     // Detections give their ids as text.
                     let id = match (kind, value.string_value.as_str()) {
@@ -112,7 +115,7 @@ impl Request {
                         (UNSET | INTEGERS, Some(&[x0, y0, x1, y1])) if x0 < x1 && y0 < y1 => {
                             picks.push(Pick::Box(Rect { x0, y0, x1, y1 }));
                         }
-                        _ => return Err(needs("an integer_array_value of x0, y0, x1, y1")),
+                        _ => return Err(needs("an integer_array_value of x0, y0, x1, y1").into()),
                     }
                 }
                 (_, kind) => {

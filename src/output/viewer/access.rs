@@ -9,6 +9,7 @@ use hyper::http::uri::Authority;
 use subtle::ConstantTimeEq;
 
 use super::routes::Refusal;
+use crate::error::Hint;
 use crate::{Error, Result};
 
 const TOKEN_LENGTHS: std::ops::RangeInclusive<usize> = 16..=256;
@@ -21,8 +22,8 @@ impl Access {
     pub fn new(address: IpAddr, token: Option<&str>) -> Result<Self> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~".contains(c);
         if token.is_some_and(|t| !(TOKEN_LENGTHS.contains(&t.len()) && t.chars().all(is_plain))) {
-            let problem =
-                "it must be 16 to 256 letters, digits, or - . _ ~; try `openssl rand -hex 16`";
+            let problem = "it must be 16 to 256 letters, digits, or - . _ ~"
+                .hint("try `openssl rand -hex 16`");
             return Err(Error::setting("token", problem));
         }
         let made = || (!address.is_loopback()).then(|| hex::encode(rand::random::<[u8; 16]>()));

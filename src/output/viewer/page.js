@@ -41,7 +41,7 @@ function choose(what) {
   const isObject = "id" in pick || "box" in pick;
   $("place").checked = !classes.objects || ($("place").checked && !isObject);
   $("picked").textContent =
-    !classes.objects && !classes.places ? "To teach here, run with --objects DIR or --scene DIR."
+    !classes.objects && !classes.places ? "To teach here, run with a folder for the objects or for the scene."
     : $("place").checked ? "Name this place."
     : isObject ? "Name what is marked in blue. Over 5 s, turn it or move round it."
     : "Click an object, or hold one up in the middle of the view, and name it.";

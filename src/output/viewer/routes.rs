@@ -20,12 +20,13 @@ use tokio::time::timeout;
 
 use super::access::Access;
 use super::{PATIENCE, pictures};
-use crate::dataset::{Dataset, Lesson};
+use crate::dataset::Dataset;
 use crate::frame::{Rect, Target};
 use crate::output::json_line;
 use crate::runtime::{Health, Pick, Recognition, Teacher};
-use crate::source::lock;
-use crate::{Error, Result};
+use crate::teach::Lesson;
+use crate::workers::lock;
+use crate::{Error, ErrorKind, Result};
 
 const MAX_BODY_BYTES: usize = 4 << 10;
 /// How many lessons may be under way at once.
@@ -79,11 +80,11 @@ impl Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Io { .. } | Error::System { .. } => {
+        match error.kind() {
+            ErrorKind::Io | ErrorKind::System => {
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
             }
-            Error::NotInUse { .. } => Self::new(StatusCode::CONFLICT, error),
+            ErrorKind::NotInUse => Self::new(StatusCode::CONFLICT, error),
             _ => Self::bad(error),
         }
     }
@@ -262,9 +263,8 @@ impl Site {
         };
         let sample =
             sample().ok_or(Refusal::new(StatusCode::NOT_FOUND, "there is no such view"))?;
-        let teacher = self.teacher.clone();
         let draw = move || {
-            let view = teacher.in_background(|| Dataset::new("", Vec::new()).load(&sample))?;
+            let view = Dataset::new("", Vec::new()).load(&sample)?;
             Ok::<_, crate::Error>(pictures::color(view.frame.shrunk(200).color()))
         };
         let drawn = tokio::task::spawn_blocking(draw).await;

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
+use crate::error::problem;
 use crate::{Error, Result};
 
 /// Something that goes wrong with cameras.
@@ -61,6 +62,7 @@ impl FaultKind {
 /// A fault, and when it lasts, counted from when the source was opened.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Fault {
     /// What goes wrong.
     pub kind: FaultKind,
@@ -68,6 +70,13 @@ pub struct Fault {
     pub at_s: f64,
     /// How long it lasts.
     pub for_s: f64,
+}
+
+impl Fault {
+    /// A fault that starts at `at_s`, and lasts for `for_s` seconds.
+    pub fn new(kind: FaultKind, at_s: f64, for_s: f64) -> Self {
+        Self { kind, at_s, for_s }
+    }
 }
 
 impl FromStr for Fault {
@@ -81,7 +90,8 @@ impl FromStr for Fault {
         let seconds =
             |text: &str| text.parse().ok().filter(|s| (0.0..1e9).contains(s)).ok_or_else(form);
         let kind = FaultKind::deserialize(kind.into_deserializer());
-        let kind = kind.map_err(|error: serde::de::value::Error| Error::setting("fault", error))?;
+        let kind =
+            kind.map_err(|error: serde::de::value::Error| Error::setting("fault", problem(error)))?;
         Ok(Self { kind, at_s: seconds(at)?, for_s: seconds(lasting)? })
     }
 }

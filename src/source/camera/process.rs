@@ -12,7 +12,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::CameraSettings;
 use super::protocol::{DeviceInfo, Report, Request, SharedFrames, VERSION};
-use crate::source::live::GLANCE;
+use crate::error::{Hint, problem};
+use crate::source::live::POLL_EVERY;
 use crate::{Error, Result};
 
 const PROGRAM: &str = "fathom-capture";
@@ -55,12 +56,13 @@ impl Capture {
             let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
             io::Result::Ok((child, output, memory))
         };
-        let (child, output, memory) = start().map_err(|cause| Error::Camera {
-            problem: format!(
-                "cannot start {}: {cause}; build it with `cargo build --release --features \
-                 realsense` and keep it beside this program, or set camera.capture_program",
-                program.display()
-            ),
+        let (child, output, memory) = start().map_err(|cause| {
+            Error::camera(
+                problem(cause).after(format_args!("cannot start {}: ", program.display())).hint(
+                    "build it with the feature `realsense` and keep it beside this program, or \
+                 set camera.capture_program",
+                ),
+            )
         })?;
         Ok(Self {
             program,
@@ -75,7 +77,7 @@ impl Capture {
     pub fn listen(&mut self) -> Heard {
         if !self.unread.contains(&b'\n') {
             let mut waiting = [PollFd::new(&self.output, PollFlags::IN)];
-            if poll(&mut waiting, GLANCE.try_into().ok().as_ref()) != Ok(1) {
+            if poll(&mut waiting, POLL_EVERY.try_into().ok().as_ref()) != Ok(1) {
                 return Heard::Nothing;
             }
             let mut bytes = [0; 8192];
@@ -97,13 +99,11 @@ impl Capture {
     /// Why the child's output closed. It is an error where no restart can help.
     pub fn cause_of_exit(&mut self) -> Result<String> {
         let program = self.program.display().to_string();
-        match self.child.as_mut().and_then(|child| exit_within(child, 10 * GLANCE)) {
-            Some(status) if NO_LIBRARY.contains(&status.code()) => Err(Error::Camera {
-                problem: format!(
-                    "{program} cannot load librealsense; install 2.56 or later, or add \
-                     its folder to LD_LIBRARY_PATH"
-                ),
-            }),
+        match self.child.as_mut().and_then(|child| exit_within(child, 10 * POLL_EVERY)) {
+            Some(status) if NO_LIBRARY.contains(&status.code()) => Err(Error::camera(
+                format!("{program} cannot load librealsense")
+                    .hint("install 2.56 or later, or add its folder to LD_LIBRARY_PATH"),
+            )),
             Some(status) => Ok(format!("the capture program ended with {status}")),
             None => Ok("the capture program closed its output".into()),
         }
@@ -125,7 +125,7 @@ impl Drop for Capture {
         let Some(mut child) = self.child.take() else { return };
         let _ = child.kill();
         // A process inside a stuck USB call outlives even SIGKILL, so another thread reaps it.
-        if exit_within(&mut child, 10 * GLANCE).is_none() {
+        if exit_within(&mut child, 10 * POLL_EVERY).is_none() {
             let _ = std::thread::Builder::new().spawn(move || child.wait());
         }
     }
@@ -143,13 +143,15 @@ pub fn probe(settings: &CameraSettings) -> Result<Vec<DeviceInfo>> {
     let problem = loop {
         match capture.listen() {
             Heard::Report(Report::Devices(devices)) => return Ok(devices),
-            Heard::Report(Report::Fatal(problem) | Report::Failed(problem)) => break problem,
-            Heard::Exited => break capture.cause_of_exit()?,
+            Heard::Report(Report::Fatal(problem) | Report::Failed(problem)) => {
+                break problem.into();
+            }
+            Heard::Exited => break capture.cause_of_exit()?.into(),
             _ if start.elapsed() > PROBE_DEADLINE => {
-                break "librealsense does not answer; replug the camera".into();
+                break "librealsense does not answer".hint("replug the camera");
             }
             _ => {}
         }
     };
-    Err(Error::Camera { problem })
+    Err(Error::camera(problem))
 }

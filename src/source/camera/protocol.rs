@@ -6,12 +6,11 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::CameraSettings;
+use super::{CameraName, CameraSettings};
 use crate::frame::{ColorImage, DepthImage, Image, Lens, Rig};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -20,20 +19,12 @@ const SLOTS: u64 = 3;
 /// Room for the largest images. Only the pages that are written take memory.
 const SLOT_BYTES: u64 = 1 << 29;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Device {
-    Any,
-    Serial(String),
-    Playback(PathBuf),
-    Simulated,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub version: String,
     pub parent: u32,
     /// What to stream from. With none, the child lists the cameras and exits.
-    pub device: Option<Device>,
+    pub device: Option<CameraName>,
     pub settings: CameraSettings,
     /// Whether to reset the camera first.
     pub reset: bool,

@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::CameraSettings;
 use super::clock::Clock;
 use super::process::{Capture, Heard, request};
-use super::protocol::{Device, Report, Request, Shot};
+use super::protocol::{Report, Request, Shot};
 use super::sync::{Mismatch, SyncCheck};
+use super::{CameraName, CameraSettings};
 use crate::source::live::Mailbox;
 use crate::source::raw::{Geometry, RawFrame};
 use crate::{Error, Result};
@@ -28,7 +28,7 @@ const SETTLED: Duration = Duration::from_secs(60);
 
 /// Posts frames until the mailbox closes, a recording ends, or nothing can help.
 pub(super) fn supervise(
-    device: Device,
+    device: CameraName,
     settings: CameraSettings,
     mailbox: &Mailbox<RawFrame>,
 ) -> Result<()> {
@@ -39,7 +39,7 @@ pub(super) fn supervise(
         let Some(problem) = attempt.run()? else { return Ok(()) };
         let streamed = attempt.first_frame.map(|first| first.elapsed());
         if attempt.plays_once() {
-            return if streamed.is_some() { Ok(()) } else { Err(Error::Camera { problem }) };
+            return if streamed.is_some() { Ok(()) } else { Err(Error::camera(problem)) };
         }
         mailbox.vitals.trouble(format!("{problem}; starting the camera again"));
         let pause;
@@ -74,7 +74,7 @@ struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     fn new(request: &'a mut Request, clock: &'a mut Clock, mailbox: &'a Mailbox<RawFrame>) -> Self {
-        let is_real = matches!(request.device, Some(Device::Any | Device::Serial(_)));
+        let is_real = matches!(request.device, Some(CameraName::Any | CameraName::Serial(_)));
         Self {
             sync: SyncCheck::new(request.settings.fps),
             request,
@@ -92,7 +92,7 @@ impl<'a> Attempt<'a> {
 
     /// A recording that is started again would play from its beginning.
     fn plays_once(&self) -> bool {
-        matches!(self.request.device, Some(Device::Playback(_)))
+        matches!(self.request.device, Some(CameraName::Playback(_)))
             && self.request.settings.faults.is_empty()
     }
 
@@ -110,8 +110,8 @@ impl<'a> Attempt<'a> {
                 Heard::Report(Report::Frame(shot)) => self.receive(&capture, &shot, now),
                 Heard::Report(Report::Opened { device, fps: [color, depth], mode }) => {
                     log::info!("opened {} {}: {mode}", device.name, device.serial);
-                    if self.request.device == Some(Device::Any) && !device.serial.is_empty() {
-                        self.request.device = Some(Device::Serial(device.serial));
+                    if self.request.device == Some(CameraName::Any) && !device.serial.is_empty() {
+                        self.request.device = Some(CameraName::Serial(device.serial));
                     }
                     let slower = color.min(depth).clamp(1, 1000) as u32;
                     self.stall = STALL_DEADLINE.max(Duration::from_secs(3) / slower);
@@ -126,7 +126,7 @@ impl<'a> Attempt<'a> {
                 Heard::Report(Report::Warning(warning)) => log::warn!("{warning}"),
                 Heard::Report(Report::Ended) => return Ok(self.end_playback()),
                 Heard::Report(Report::Failed(problem)) => return Ok(Some(problem)),
-                Heard::Report(Report::Fatal(problem)) => return Err(Error::Camera { problem }),
+                Heard::Report(Report::Fatal(problem)) => return Err(Error::camera(problem)),
                 Heard::Exited => return capture.cause_of_exit().map(Some),
                 Heard::Report(Report::Devices(_)) | Heard::Nothing => {}
             }

@@ -7,6 +7,7 @@ use image::DynamicImage;
 use image::codecs::pnm::PnmDecoder;
 
 use super::{arrays, decode, sized};
+use crate::error::Hint;
 use crate::frame::{DepthImage, DepthScale, Image};
 use crate::{Error, Result};
 
@@ -76,7 +77,7 @@ impl StoredDepth {
 fn grey<T: Copy + PartialEq>(path: &Path, rgb: &[T]) -> Result<Vec<T>> {
     let pixels = rgb.as_chunks().0.iter();
     let levels = pixels.map(|&[r, g, b]| (r == g && g == b).then_some(r)).collect::<Option<_>>();
-    let problem = "a coloured picture, not depth values; save depth as 16-bit grey PNG";
+    let problem = "a coloured picture, not depth values".hint("save depth as 16-bit grey PNG");
     levels.ok_or_else(|| Error::input(path, problem))
 }
 

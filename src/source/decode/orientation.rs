@@ -7,6 +7,7 @@ use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
 
 use super::rgb;
+use crate::error::Hint;
 use crate::frame::{ColorImage, DepthImage, Rgb};
 use crate::{Error, Result};
 
@@ -39,8 +40,8 @@ pub(crate) fn over_depth(
         [as_stored, turned] if turned > CLEAR_LEAD * as_stored => Ok(upright),
         _ => Err(Error::input(
             path,
-            "its EXIF tag turns it, and it is unclear whether its depth is turned too; save it \
-             with no tag, the same way round as its depth",
+            "its EXIF tag turns it, and it is unclear whether its depth is turned too"
+                .hint("save it with no tag, the same way round as its depth"),
         )),
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use crate::error::{Hint, Problem};
 use crate::source::streams::{Certainty, Chosen, Role, Streams};
 use crate::wire::{Packet, Recording, Topic};
 use crate::{Error, Result};
@@ -38,10 +39,10 @@ struct Reader {
     images: u64,
 }
 
-pub(super) fn damaged(path: &Path, why: &str) -> Error {
+pub(super) fn damaged(path: &Path, why: &dyn std::fmt::Display) -> Error {
     Error::input(
         path,
-        format!("cut short or damaged before its first frame ({why}); copy it again"),
+        format!("cut short or damaged before its first frame ({why})").hint("copy it again"),
     )
 }
 
@@ -93,7 +94,7 @@ pub(super) fn survey(path: &Path, streams: &mut Streams) -> Result<Playlist> {
     }
     let usable = streams.first_camera().filter(|(_, certainty)| *certainty > Certainty::Unusable);
     let Some((chosen, _)) = usable else {
-        let unreadable = recording.damage().or(bad_message.as_deref());
+        let unreadable = recording.damage().or(bad_message.as_ref());
         let missing = || Error::input(path, streams.what_is_missing());
         return Err(unreadable.map_or_else(missing, |why| damaged(path, why)));
     };
@@ -144,7 +145,7 @@ impl Playlist {
         self.chosen.carriers.each_ref().map(|topic| topic.name.as_str())
     }
 
-    pub fn damage(&self) -> Option<&str> {
+    pub fn damage(&self) -> Option<&Problem> {
         self.readers.iter().find_map(|reader| reader.recording.damage())
     }
 

@@ -7,7 +7,7 @@ use super::PATIENCE;
 use crate::Result;
 use crate::source::streams::Role;
 use crate::wire::Topic;
-use crate::wire::dds::{Delivery, Identity, Node, Offer, Reader, Sample};
+use crate::wire::dds::{Delivery, Identity, Node, Offer, Reader, Received};
 
 /// Images are failing to come once this many more than a tenth of them are lost...
 const TOLERATED_LOSSES: i64 = 5;
@@ -34,7 +34,7 @@ impl Subscription {
     }
 
     /// The next message, and how many were lost just before it.
-    pub fn take(&mut self) -> Option<(Sample, u64)> {
+    pub fn take(&mut self) -> Option<(Received, u64)> {
         // DDS hands a new subscription what an earlier one has already had.
         let sample = std::iter::from_fn(|| self.reader.take()).find(|sample| {
             self.delivery == Delivery::Latched || sample.age <= self.since.elapsed()

@@ -10,6 +10,7 @@ use super::solid::Solid;
 
 /// A category of simulated object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Kind {
     /// A ball with coloured segments.
     Ball,

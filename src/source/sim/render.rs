@@ -1,11 +1,11 @@
 //! Casts a ray through each pixel, trying each shape only inside its box in the image.
 
 use glam::{Affine3A, BVec3, Quat, Vec2, Vec3, Vec3A, vec3};
-use rayon::prelude::*;
 
 use super::room::Finish;
 use super::solid::Solid;
 use super::{Kind, Object, Sim, sensor};
+use crate::Threads;
 use crate::frame::{ColorImage, DepthImage, Image, Mask, Rect, Rgb};
 
 /// The unit vector to the light, in the room.
@@ -44,7 +44,7 @@ struct Stage<'a> {
     noise_seed: u32,
 }
 
-pub(super) fn render(sim: &Sim, pose: Affine3A, noise_seed: u32) -> Picture {
+pub(super) fn render(sim: &Sim, pose: Affine3A, noise_seed: u32, threads: Threads) -> Picture {
     let ((width, height), lens) = (sim.size, sim.camera.intrinsics);
     let room = sim
         .room
@@ -67,10 +67,12 @@ pub(super) fn render(sim: &Sim, pose: Affine3A, noise_seed: u32) -> Picture {
     let mut color = Image::from_fn(width, height, |_, _| Rgb::default());
     let mut depth = Image::from_fn(width, height, |_, _| 0);
     let mut nearest = Image::from_fn(width, height, |_, _| NOTHING);
-    let rows = (color.pixels_mut().par_chunks_mut(width))
-        .zip(depth.pixels_mut().par_chunks_mut(width))
-        .zip(nearest.pixels_mut().par_chunks_mut(width));
-    rows.enumerate().for_each(|(y, ((color, depth), nearest))| stage.row(y, color, depth, nearest));
+    let rows = (color.pixels_mut().chunks_mut(width))
+        .zip(depth.pixels_mut().chunks_mut(width))
+        .zip(nearest.pixels_mut().chunks_mut(width));
+    threads.map(rows.enumerate(), |(y, ((color, depth), nearest))| {
+        stage.row(y, color, depth, nearest)
+    });
     let sightings = (0..sim.objects.len()).map(|id| stage.sighting(id, &nearest)).collect();
     Picture { color, depth, sightings }
 }

@@ -3,33 +3,16 @@
 use std::cmp::Reverse;
 
 use glam::Affine3A;
-use serde::Deserialize;
 
+use super::TopicSettings;
 use super::catalogue::{Catalogue, ImageTopic, Info};
 use super::names::Name;
 use super::pixels::Content;
+use crate::error::{Hint, Problem};
 use crate::source::camera_info;
-use crate::wire::Problem;
 
 /// The most topics that a message lists.
 const MAX_LISTED: usize = 12;
-
-/// Names the ROS topics to read, live or in a recording. What is not named is chosen.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct TopicSettings {
-    /// The colour images, or a topic of RGB-D messages.
-    pub color: Option<String>,
-    /// The depth images.
-    pub depth: Option<String>,
-    /// The colour camera's `camera_info`.
-    pub color_info: Option<String>,
-    /// The depth camera's.
-    pub depth_info: Option<String>,
-    /// Whether depth is already aligned to colour, where the messages do not show it rightly.
-    pub aligned: Option<bool>,
-}
 
 /// Where the depth camera is, against the colour camera.
 #[derive(Clone, Copy, PartialEq)]
@@ -294,18 +277,17 @@ pub(super) fn what_is_missing(catalogue: &Catalogue, settings: &TopicSettings) -
     };
     let mut named = [&settings.color, &settings.depth].into_iter().flatten();
     let lack = match named.find(|named| !images.iter().any(|topic| is_called(topic, named))) {
-        Some(named) => format!("no images on {named}"),
+        Some(named) => format!("no images on {named}").into(),
         None if !has(&[Content::Color, Content::Grey]) => "no colour images".into(),
         None if !has(&[Content::Depth, Content::WideGrey]) => "no depth images".into(),
-        None => "no colour and depth images that are plainly of one camera; name them with \
-                 --color-topic and --depth-topic"
-            .into(),
+        None => "no colour and depth images that are plainly of one camera"
+            .hint("name them with `topics.color` and `topics.depth`"),
     };
     let listed = images.iter().take(MAX_LISTED).map(|topic| match &topic.content {
         Some(content) => format!("\n  {} holds {content}", topic.name),
         None => format!("\n  {} has sent nothing", topic.name),
     });
-    std::iter::once(lack).chain(listed).collect()
+    lack.reworded(|lack| std::iter::once(lack.into()).chain(listed).collect())
 }
 
 /// Why a `camera_info` that is named cannot be used, if one cannot.
@@ -314,5 +296,5 @@ pub(super) fn missing_info(catalogue: &Catalogue, settings: &TopicSettings) -> O
     let missing = named.find(|named| catalogue.named_info(named).is_none())?;
     let listed =
         catalogue.all_infos().take(MAX_LISTED).map(|info| format!("\n  there is {}", info.topic));
-    Some(std::iter::once(format!("no camera_info on {missing}")).chain(listed).collect())
+    Some(format!("no camera_info on {missing}{}", String::from_iter(listed)).into())
 }

@@ -6,13 +6,14 @@ use glam::{Affine3A, DAffine3, DMat3, DQuat, Mat3, Vec3};
 
 use super::names::Name;
 use super::pixels::Picture;
+use crate::error::Problem;
 use crate::frame::DepthScale;
 use crate::wire::messages::{
     CameraInfo, CompressedImage, Extrinsics, Float32, Header, Rgbd, Transform, TransformStamped,
     from_cdr,
 };
 use crate::wire::ros1::Fields;
-use crate::wire::{Packet, Problem, Topic};
+use crate::wire::{Packet, Topic};
 
 /// Fathom's own addition: depth units a metre, where they are not millimetres.
 pub(crate) const UNITS_TOPIC: &str = "/camera/aligned_depth_to_color/units_per_metre";
@@ -176,7 +177,7 @@ impl Text {
             .and_then(|v| v.split(',').map(|n| n.parse().ok()).collect::<Option<Vec<_>>>());
         numbers
             .and_then(|numbers| numbers.try_into().ok())
-            .ok_or(format!("{key} is not {N} numbers"))
+            .ok_or(format!("{key} is not {N} numbers").into())
     }
 
     fn camera_info(&self) -> Result<CameraInfo, Problem> {

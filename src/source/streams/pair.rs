@@ -7,17 +7,18 @@ use glam::Affine3A;
 use super::choice::Placement;
 use super::frozen::{Verdict, Watch};
 use super::pixels::Picture;
-use super::{CANNOT_ALIGN, Stream, unusable};
+use super::{Stream, cannot_align, unusable};
+use crate::error::{Hint, Problem};
 use crate::frame::{Calibration, DepthScale, Frame, Lens, Rect, Rig};
-use crate::source::camera_info;
-use crate::source::raw::{Developer, Geometry, RawFrame};
+use crate::source::raw::{FrameMaker, Geometry, RawFrame};
+use crate::source::{SourceOptions, camera_info};
 use crate::wire::messages::CameraInfo;
-use crate::wire::{Problem, problem};
+use crate::{Threads, Workers};
 
 static WARNED_OF_SIZE: Once = Once::new();
 
 /// An image, and what was known when it came.
-pub(super) struct Shot {
+pub(super) struct StampedImage {
     pub topic: String,
     pub picture: Arc<Picture>,
     pub stamp_ns: u64,
@@ -29,8 +30,8 @@ pub(super) struct Shot {
 /// A colour image and its depth image, not yet decoded: a live source drops many unread.
 #[derive(Clone)]
 pub(crate) struct Pair {
-    pub(super) color: Arc<Shot>,
-    pub(super) depth: Arc<Shot>,
+    pub(super) color: Arc<StampedImage>,
+    pub(super) depth: Arc<StampedImage>,
     /// The lenses that colour and depth may have, the likeliest first.
     pub(super) lenses: [Result<Vec<Lens>, Problem>; 2],
     pub(super) placement: Placement,
@@ -61,8 +62,8 @@ impl Pair {
         Ok(lens)
     }
 
-    fn decode(&self, given: Calibration) -> Result<RawFrame, Problem> {
-        let (color, depth) = rayon::join(
+    fn decode(&self, given: Calibration, threads: Threads) -> Result<RawFrame, Problem> {
+        let (color, depth) = threads.join(
             || self.color.picture.color(&self.color.topic),
             || self.depth.picture.depth(&self.depth.topic, given.depth_scale, self.depth.unit),
         );
@@ -71,13 +72,13 @@ impl Pair {
             Placement::Aligned => None,
             Placement::SameFrame => Some(Affine3A::IDENTITY),
             Placement::Apart { depth_to_color, .. } => Some(depth_to_color),
-            Placement::Unknown => return Err(CANNOT_ALIGN.into()),
+            Placement::Unknown => return Err(cannot_align()),
         };
         let geometry = if let Some(depth_to_color) = depth_to_color {
             let lenses = self.lens(0, color.bounds())?.zip(self.lens(1, depth.bounds())?);
-            let (color, depth) = lenses.ok_or(CANNOT_ALIGN)?;
+            let (color, depth) = lenses.ok_or_else(cannot_align)?;
             let depth_scale =
-                depth_scale.ok_or("its depth unit is not stated; pass --depth-scale")?;
+                depth_scale.ok_or("its depth unit is not stated".hint("pass `depth_scale`"))?;
             Geometry::Apart(Rig { depth, color, depth_to_color, depth_scale })
         } else {
             if depth.bounds() != color.bounds() && depth.bounds().has_shape_of(color.bounds()) {
@@ -99,7 +100,8 @@ impl Pair {
 /// error follow "colour images".
 pub(crate) struct Decoder {
     given: Calibration,
-    developer: Developer,
+    workers: Workers,
+    maker: FrameMaker,
     /// The last pair in which both images were new, and what has happened since.
     fresh: Option<(Pair, Option<Watch>)>,
     fresh_pairs: u64,
@@ -108,16 +110,16 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    /// What is `given` takes the place of what the messages say.
-    pub fn new(given: Calibration) -> Self {
+    pub fn new(options: &SourceOptions) -> Self {
+        let (given, workers) = (options.calibration, options.workers.clone());
         // The given unit does not apply to every encoding, so decoding settles it.
-        let developer = Developer::new(Calibration { depth_scale: None, ..given });
-        Self { given, developer, fresh: None, fresh_pairs: 0, has_rested: false }
+        let maker = FrameMaker::new(Calibration { depth_scale: None, ..given });
+        Self { given, workers, maker, fresh: None, fresh_pairs: 0, has_rested: false }
     }
 
     pub fn raw(&mut self, pair: &Pair) -> Result<RawFrame, Problem> {
-        let raw = pair.decode(self.given).map_err(unusable)?;
-        let same = |a: &Shot, b: &Shot| a.picture.data() == b.picture.data();
+        let raw = pair.decode(self.given, self.workers.frame()).map_err(unusable)?;
+        let same = |a: &StampedImage, b: &StampedImage| a.picture.data() == b.picture.data();
         let repeats = self.fresh.as_mut().map(|(fresh, watch)| {
             ([same(&fresh.color, &pair.color), same(&fresh.depth, &pair.depth)], fresh, watch)
         });
@@ -128,7 +130,11 @@ impl Decoder {
             Some(([true, true], ..)) => Verdict::Still,
             Some(([_, same_depth], fresh, watch)) => {
                 let repeating = if same_depth { Stream::Depth } else { Stream::Color };
-                let start = || fresh.decode(self.given).map(|fresh| Watch::new(&fresh, repeating));
+                let start = || {
+                    fresh
+                        .decode(self.given, self.workers.frame())
+                        .map(|fresh| Watch::new(&fresh, repeating))
+                };
                 let kept = watch.take().filter(|watch| watch.repeating() == repeating);
                 let watch = watch.insert(kept.map_or_else(start, Ok).map_err(unusable)?);
                 match watch.judge(&raw, !self.has_rested && self.fresh_pairs > 1) {
@@ -153,7 +159,7 @@ impl Decoder {
 
     pub fn frame(&mut self, pair: &Pair) -> Result<Frame, Problem> {
         let raw = self.raw(pair)?;
-        let mut frame = self.developer.develop(raw).map_err(|error| unusable(problem(error)))?;
+        let mut frame = self.maker.make(raw).map_err(|error| unusable(error.into()))?;
         // librealsense numbers its frames instead.
         let id = &pair.color.picture.header().frame_id;
         frame.optical_frame = (!id.is_empty() && !pair.is_native).then(|| id.as_str().into());

@@ -6,10 +6,10 @@ use std::path::Path;
 use image::ColorType;
 use re_rvl::{RosRvlMetadata, decode_rvl_with_quantization};
 
+use crate::error::{Hint, Problem, problem};
 use crate::frame::{ColorImage, DepthImage, DepthScale, Image as Pixels, MAX_SIDE, Rgb};
 use crate::source::decode::{self, StoredDepth};
 use crate::wire::messages::{CompressedImage, Header, Image};
-use crate::wire::{Problem, problem};
 
 /// Floats are metres unless nearly all are beyond this, where no depth camera reaches.
 const FARTHEST_M: f32 = 100.0;
@@ -90,8 +90,7 @@ impl Picture {
             (_, None) if format.contains("compressedDepth") => Content::WideGrey,
             (Content::Depth, None | Some(ColorType::L16)) => Content::Depth,
             (Content::Depth | Content::WideGrey, Some(ColorType::L8 | ColorType::Rgb8)) => {
-                let what = "an 8-bit picture of depth, not its values; record the plain topic or \
-                            compressedDepth";
+                let what = "an 8-bit picture of depth, not its values; record the plain topic or compressedDepth";
                 Content::Unusable(what.into())
             }
             (_, Some(ColorType::L16)) => Content::WideGrey,
@@ -124,7 +123,8 @@ impl Picture {
             }
             "uyvy" | "yuv422" => unpack(image, |[u, a, v, b]| [a, b].map(|y| from_yuv(y, u, v))),
             other => {
-                Err(format!("colour encoded as {other:?} is not supported; record it as rgb8"))
+                Err(format!("colour encoded as {other:?} is not supported")
+                    .hint("record it as rgb8"))
             }
         }
     }
@@ -143,7 +143,9 @@ impl Picture {
         };
         let stated = given.or(recorded).or(by_convention.then_some(DepthScale::MILLIMETRES));
         match stored {
-            StoredDepth::Levels(_) => Err(format!("{topic} has 8 bits, too few to be depth")),
+            StoredDepth::Levels(_) => {
+                Err(format!("{topic} has 8 bits, too few to be depth").into())
+            }
             StoredDepth::Reals(reals) if are_metres(reals.pixels()) => {
                 let scale = recorded.unwrap_or(DepthScale::MILLIMETRES);
                 let units =
@@ -179,7 +181,9 @@ fn plain_depth(image: &Image) -> Result<(StoredDepth, bool), Problem> {
         "64fc1" => {
             StoredDepth::Reals(unpack(image, |z| [f64::from_le_bytes(little(z, image)) as f32])?)
         }
-        other => return Err(format!("depth encoded as {other:?} is not supported; use 16UC1")),
+        other => {
+            return Err(format!("depth encoded as {other:?} is not supported").hint("use 16UC1"));
+        }
     };
     Ok((stored, encoding.ends_with("c1")))
 }
@@ -208,7 +212,7 @@ fn rvl(data: &[u8]) -> Result<DepthImage, Problem> {
     let mut stated = RosRvlMetadata::parse(data).map_err(problem)?;
     let (width, height) = (stated.width as usize, stated.height as usize);
     if width.max(height) > MAX_SIDE {
-        return Err(format!("an image of {width}x{height} is too large"));
+        return Err(format!("an image of {width}x{height} is too large").into());
     }
     // The plugin leaves these unset for 16UC1, so the format says whether they apply.
     stated.depth_quant_a = 0.0;
@@ -225,7 +229,9 @@ fn unpack<P: Copy, const IN: usize, const OUT: usize>(
     let used = width / OUT * IN;
     if width.max(height) > MAX_SIDE || used == 0 || step < used || image.data.len() < step * height
     {
-        return Err(format!("an image of {width}x{height} is too large, or does not fit its data"));
+        return Err(
+            format!("an image of {width}x{height} is too large, or does not fit its data").into()
+        );
     }
     let mut pixels = Vec::with_capacity(width / OUT * height);
     for row in image.data.chunks(step).take(height) {

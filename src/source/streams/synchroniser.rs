@@ -9,7 +9,6 @@ mod tests;
 mod timeline;
 
 use heapless::HistoryBuf;
-
 use timeline::{Ns, Step, Timeline, Times, median};
 
 const MILLISECOND: Ns = 1_000_000;
@@ -74,7 +73,7 @@ pub(super) struct Arrival<T> {
 
 /// What is known of the messages still to come.
 #[derive(Clone, Copy)]
-pub(crate) enum Progress {
+pub(crate) enum Reading {
     /// More may follow, and waiting for them costs nothing.
     Replaying,
     /// All that came up to this time, on the clock of `logged_ns`, has been pushed.
@@ -177,7 +176,7 @@ impl<T: Clone> Synchroniser<T> {
     }
 
     /// The fate of the oldest colour image, if it can be decided yet.
-    pub fn next(&mut self, progress: Progress) -> Option<Result<(T, T), Unpaired>> {
+    pub fn next(&mut self, progress: Reading) -> Option<Result<(T, T), Unpaired>> {
         if let Some(left) = self.duplicates.checked_sub(1) {
             self.duplicates = left;
             return Some(Err(Unpaired::Duplicate));
@@ -198,27 +197,27 @@ impl<T: Clone> Synchroniser<T> {
         Some(paired)
     }
 
-    fn situation(&self, progress: Progress) -> Option<Situation> {
+    fn situation(&self, progress: Reading) -> Option<Situation> {
         let Self { colors, depths, .. } = self;
         let color = *colors.waiting().first()?;
         let now = match progress {
-            Progress::Live(now_ns) => self.time_of(now_ns),
-            Progress::Replaying | Progress::Ended => self.clock?.1,
+            Reading::Live(now_ns) => self.time_of(now_ns),
+            Reading::Replaying | Reading::Ended => self.clock?.1,
         };
         // More depth images could push its partner out.
         let crowded = depths.is_full()
             && depths.waiting()[depths.waiting().len() / 2].arrival > color.arrival;
         let patience = match (progress, now - color.arrival) {
             _ if colors.is_full() || crowded => Patience::Nothing,
-            (Progress::Ended, _) | (Progress::Live(_), PARTNER_WITHIN..) => Patience::Nothing,
-            (Progress::Live(_), CONFIRM_WITHIN..) => Patience::Partner,
+            (Reading::Ended, _) | (Reading::Live(_), PARTNER_WITHIN..) => Patience::Nothing,
+            (Reading::Live(_), CONFIRM_WITHIN..) => Patience::Partner,
             _ => Patience::Confirmation,
         };
         let least = |a: Option<Ns>, b: Option<Ns>| a.into_iter().chain(b).min();
         Some(Situation {
             color,
             now,
-            live: matches!(progress, Progress::Live(_)),
+            live: matches!(progress, Reading::Live(_)),
             patience,
             period: least(colors.period(), depths.period()),
             beat: least(colors.beat(), depths.beat()).unwrap_or(2 * FARTHEST),

@@ -9,7 +9,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16};
 
 use super::{MAX_SWEEPS, Penalty, TOLERANCE};
-use crate::classify::product;
+use crate::Threads;
+use crate::heads::product;
 
 const LANES: usize = 16;
 /// The correlations of so many signals stay in the cache.
@@ -28,6 +29,7 @@ pub(super) fn code(
     atoms: &Mat<f32>,
     penalty: Penalty,
     signals: MatRef<f32>,
+    threads: Threads,
 ) -> Vec<(u32, u32, f32)> {
     let start = |row: faer::RowRef<f32>| {
         let values: Vec<f32> = row.iter().copied().collect();
@@ -46,7 +48,7 @@ pub(super) fn code(
             let residuals: Vec<f32> =
                 batch.iter().flat_map(|signal| &signal.residual).copied().collect();
             let residuals = MatRef::from_column_major_slice(&residuals, atoms.nrows(), batch.len());
-            let mut correlations = product(atoms.transpose(), residuals);
+            let mut correlations = product(atoms.transpose(), residuals, threads);
             for (column, signal) in batch.iter_mut().enumerate() {
                 let correlations = correlations.col_as_slice_mut(column);
                 improved.push(

@@ -38,7 +38,7 @@ impl Reach {
         let jazzy = match get(range).as_str() {
             "" | "SUBNET" | "SYSTEM_DEFAULT" => false,
             "LOCALHOST" => true,
-            _ => return Err(refuse(range, "is not supported; use LOCALHOST or SUBNET")),
+            _ => return Err(refuse(range, "is not supported").with_hint("use LOCALHOST or SUBNET")),
         };
         if get("ROS_SECURITY_ENABLE").eq_ignore_ascii_case("true") {
             return Err(refuse("ROS_SECURITY_ENABLE", "cannot be met: Fathom has no DDS security"));

@@ -11,7 +11,7 @@ use ros2_client::dds::rustdds::{
 
 use super::{Delivery, Node, Reader, Writer, is_cyclone};
 use crate::Result;
-use crate::wire::Problem;
+use crate::error::Problem;
 
 /// The largest request.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
@@ -55,7 +55,7 @@ impl Service {
             }
         }
         if request.as_ref().is_ok_and(|cdr| cdr.len() > MAX_REQUEST_BYTES) {
-            request = Err(format!("the request is over {} KiB", MAX_REQUEST_BYTES >> 10));
+            request = Err(format!("the request is over {} KiB", MAX_REQUEST_BYTES >> 10).into());
         }
         let mut reply = reply_to(request);
         reply.splice(CYCLONE_HEADER.start..CYCLONE_HEADER.start, header);

@@ -13,6 +13,7 @@ use nix::sys::socket::{SockType, getsockopt, setsockopt, sockopt};
 use ros2_client::dds::rustdds::{DomainParticipant, DomainParticipantBuilder};
 
 use super::failed;
+use crate::error::Hint;
 use crate::{Error, Result};
 
 /// Room for a few 1280x720 frames, which come as bursts of datagrams.
@@ -32,11 +33,11 @@ pub(super) fn join(
     builder: DomainParticipantBuilder,
     loopback_only: bool,
 ) -> Result<DomainParticipant> {
-    let refused = |cause: &dyn std::fmt::Display| Error::Ros {
-        problem: format!(
-            "localhost only is asked for, and cannot be ensured: {cause}. It needs /proc, and Linux \
-             5.7 or CAP_NET_RAW; or run every node in one network namespace and unset the variable"
-        ),
+    let refused = |cause: &dyn std::fmt::Display| {
+        Error::ros(format!("localhost only is asked for, and cannot be ensured: {cause}").hint(
+            "it needs /proc, and Linux 5.7 or CAP_NET_RAW; or run every node in one network \
+             namespace and unset the variable",
+        ))
     };
     let build = |bytes| {
         let builder = builder.socket_receive_buffer_size(bytes).socket_send_buffer_size(bytes);
@@ -103,7 +104,8 @@ fn datagram_sockets() -> io::Result<Vec<Socket>> {
 #[cfg(test)]
 mod tests {
     use std::net::{Ipv4Addr, UdpSocket};
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use nix::sched::{CloneFlags, unshare};
 

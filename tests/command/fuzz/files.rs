@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use fathom::Threads;
 use fathom::dataset::Dataset;
 use fathom::model::Recipe;
 use rand::RngExt;
@@ -88,7 +89,7 @@ fn indexes() {
         let mut bytes = writer.into_inner().unwrap();
         let open = |bytes: &[u8]| {
             place.write("index.csv", bytes);
-            Dataset::open(&place.path("index.csv"))
+            Dataset::open(&place.path("index.csv"), Threads::CURRENT_POOL)
         };
         assert!(open(&bytes).unwrap().samples.iter().map(|sample| &sample.label).eq(&labels));
         garble(random, &mut bytes);

@@ -1,9 +1,8 @@
 //! Model files that are damaged and then given a right checksum, as a faulty writer would.
 
-use fathom::engine::{Precision, Spread};
 use fathom::model::{ModelFile, Recipe};
 use fathom::source::sim::Kind;
-use fathom::{Model, ModelOptions};
+use fathom::{Model, ModelOptions, Precision, Threads};
 use prost::Message;
 use rand::RngExt;
 use rand::seq::{IndexedMutRandom, SliceRandom};
@@ -99,7 +98,7 @@ fn models() {
         let mut options = ModelOptions::default();
         options.precision = one_of(random, &[Some(Precision::F32), Precision::narrow()]);
         let model = file.and_then(|file| Model::new(&file, &options));
-        let label = model.and_then(|model| model.classify(&(&frame).into(), Spread::Serial));
+        let label = model.and_then(|model| model.classify(&(&frame).into(), Threads::ONE));
         label
             .inspect_err(|error| assert!(error.to_string().contains("case.onnx"), "{error}"))
             .is_ok()

@@ -3,7 +3,7 @@
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::{RngExt, SeedableRng};
 
-use super::{Arrival, Progress, Stream, Synchroniser, Unpaired};
+use super::{Arrival, Reading, Stream, Synchroniser, Unpaired};
 
 const MS: i64 = 1_000_000;
 const SECOND: i64 = 1000 * MS;
@@ -50,14 +50,14 @@ fn play(messages: &[Message], live: bool) -> (Vec<(usize, usize)>, Vec<Unpaired>
     let mut fates = Vec::new();
     for &Message { stream, frame, stamp_ns, logged_ns } in &messages {
         let (stamp_ns, logged_ns) = (stamp_ns as u64, logged_ns as u64);
-        let progress = if live { Progress::Live(logged_ns) } else { Progress::Replaying };
+        let progress = if live { Reading::Live(logged_ns) } else { Reading::Replaying };
         fates.extend(std::iter::from_fn(|| synchroniser.next(progress)));
         let unchanged = last[stream as usize].replace(frame) == Some(frame);
         let arrival = Arrival { stamp_ns, logged_ns, unchanged, bytes: 1, image: frame };
         synchroniser.push(stream, arrival);
         fates.extend(std::iter::from_fn(|| synchroniser.next(progress)));
     }
-    fates.extend(std::iter::from_fn(|| synchroniser.next(Progress::Ended)));
+    fates.extend(std::iter::from_fn(|| synchroniser.next(Reading::Ended)));
     let colors = messages.iter().filter(|message| message.stream == Stream::Color).count();
     assert_eq!(fates.len(), colors, "each colour image is paired or counted");
     let pairs = fates.iter().filter_map(|fate| fate.ok()).collect();
@@ -194,7 +194,7 @@ fn a_steady_live_frame_is_given_as_soon_as_it_is_whole() {
                 stream,
                 Arrival { stamp_ns, logged_ns, unchanged: false, bytes: 1, image: frame },
             );
-            let last = std::iter::from_fn(|| synchroniser.next(Progress::Live(logged_ns))).last();
+            let last = std::iter::from_fn(|| synchroniser.next(Reading::Live(logged_ns))).last();
             if stream == Stream::Depth && (skew == 0 || frame >= 8) {
                 assert_eq!(last, Some(Ok((frame, frame))));
             }
