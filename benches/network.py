@@ -5,7 +5,7 @@
 It needs numpy, opencv-python, onnx, onnxruntime, openvino and nncf. Each peer is tried in each
 precision and threading set-up, and its fastest median is shown. Half of the images give the
 ranges for int8 and the others are timed. A form's error is one minus the cosine of its last
-output to that of ONNX Runtime in f32.
+output to that of ONNX Runtime in f32. A model that takes no images has its inputs in MODEL.npz.
 """
 
 import argparse
@@ -30,7 +30,6 @@ import openvino as ov
 from onnxruntime import quantization
 
 ROOT = Path(__file__).resolve().parent.parent
-SAMPLES = 32
 ROUNDS = 3
 
 Tensors = dict[str, Any]
@@ -39,11 +38,14 @@ Runner = Callable[[Tensors], Tensors]
 Trial = tuple[list[float], Any]
 
 
-def read_samples(model: onnx.ModelProto, folder: Path) -> list[Tensors]:
-    """Colour images from all over a folder, normalised as for ImageNet, in every input."""
+def read_samples(model: onnx.ModelProto, stored: Path, folder: Path, count: int) -> list[Tensors]:
+    """The stored inputs, or else colour images from all over a folder, in every input."""
+    if stored.exists():
+        arrays = dict(np.load(stored))
+        return [dict(zip(arrays, own, strict=True)) for own in zip(*arrays.values(), strict=True)]
     paths = sorted(p for p in folder.rglob("*color*") if p.suffix in (".png", ".jpg"))
     samples = []
-    for index in np.linspace(0, len(paths) - 1, SAMPLES).astype(int):
+    for index in np.linspace(0, len(paths) - 1, count).astype(int):
         image = np.asarray(cv2.imread(str(paths[index])))[..., ::-1] / 255
         image = (image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
         sample = {}
@@ -81,10 +83,15 @@ def split_streams(path: Path) -> list[Path]:
 
 def quantize(source: Path, peer: str, samples: list[Tensors]) -> Path:
     """A graph in int8, made by the peer's own tool with a scale for each output channel."""
-    target = source.with_suffix(f".{peer}.onnx" if peer == "ort" else ".xml")
+    target = source.with_suffix(".xml" if peer == "openvino" else f".{peer}.onnx")
     if target.exists():
         return target
-    if peer == "ort":
+    is_transformer = any(
+        node.op_type == "LayerNormalization" for node in onnx.load(source).graph.node
+    )
+    if peer == "ort" and is_transformer:
+        quantization.quantize_dynamic(source, target, ["MatMul", "Gemm"], per_channel=True)
+    elif peer == "ort":
         remaining = iter(samples)
         reader = type("Reader", (), {"get_next": lambda _: next(remaining, None)})()
         unsigned = quantization.QuantType.QUInt8
@@ -98,7 +105,7 @@ def quantize(source: Path, peer: str, samples: list[Tensors]) -> Path:
         nncf.set_log_level(logging.ERROR)
         model, data = ov.Core().read_model(source), nncf.Dataset(samples)
         # OpenVINO cannot compile the bilinear products once they are quantised.
-        kept = nncf.IgnoredScope(types=["MatMul"], validate=False)
+        kept = None if is_transformer else nncf.IgnoredScope(types=["MatMul"], validate=False)
         model = nncf.quantize(model, data, subset_size=len(samples), ignored_scope=kept)
         ov.save_model(model, target, compress_to_fp16=False)
     return target
@@ -186,10 +193,12 @@ def time_peer(run: Runner, samples: list[Tensors], output: str, runs: int) -> Tr
     return times_ms, np.array(results[: len(samples)])
 
 
-def time_fathom(command: list[Any], written: Path, length: int) -> Trial:
+def time_fathom(command: list[Any], written: Path, shape: tuple[int, int], profile: bool) -> Trial:
     report = json.loads(subprocess.check_output([str(word) for word in command]))
-    return report["times_ms"], np.fromfile(written, np.float32).reshape(SAMPLES // 2, -1)[
-        :, -length:
+    if profile:
+        print(command[4], *(f"{kind} {ms:.1f}" for kind, ms in report["steps_ms"]), sep="; ")
+    return report["times_ms"], np.fromfile(written, np.float32).reshape(shape[0], -1)[
+        :, -shape[1] :
     ]
 
 
@@ -204,13 +213,10 @@ def compare(source: Path, work: Path, bench: str, options: argparse.Namespace) -
     model = onnx.load(source)
     path, inputs, written = (work / f"{source.stem}.{end}" for end in ("onnx", "in", "out"))
     onnx.save(model, path)
-    samples = read_samples(model, options.images)
+    samples = read_samples(model, source.with_suffix(".npz"), options.images, options.samples)
+    half = len(samples) // 2
     np.concatenate([x.ravel() for sample in samples for x in sample.values()]).tofile(inputs)
-    calibration, timed, output = (
-        samples[: SAMPLES // 2],
-        samples[SAMPLES // 2 :],
-        model.graph.output[-1].name,
-    )
+    calibration, timed, output = samples[:half], samples[half:], model.graph.output[-1].name
     expected = time_peer(ort_runner(path, 1), timed, output, len(timed))[1]
 
     for threads in options.threads:
@@ -219,7 +225,9 @@ def compare(source: Path, work: Path, bench: str, options: argparse.Namespace) -
             command = [bench, path, inputs, written, form, threads, options.runs]
             command += [options.instructions] if options.instructions else []
             name = "tract as it comes" if form == "plain" else f"Fathom {form}"
-            trials.append((name, partial(time_fathom, command, written, expected.shape[1])))
+            trials.append(
+                (name, partial(time_fathom, command, written, expected.shape, options.profile))
+            )
         for name, run in peers(path, calibration, threads, bool(options.instructions)):
             trials.append((name, partial(time_peer, run, timed, output, options.runs)))
 
@@ -245,14 +253,17 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--runs", type=int, default=48, help="in each of three rounds")
     parser.add_argument("--instructions", choices=["avx2"], help="limits Fathom and OpenVINO")
+    parser.add_argument("--samples", type=int, default=32, help="an even number of images")
+    parser.add_argument("--profile", action="store_true", help="prints each kind of step's time")
+    parser.add_argument("--bench", help="the program to time, if it is built already")
     parser.add_argument("--plain", action="store_true", help="also times tract as it comes")
     parser.add_argument("--work", type=Path, help="keeps the peers' int8 models for another run")
     options = parser.parse_args()
-    options.runs = max(options.runs, SAMPLES // 2)
+    options.runs = max(options.runs, options.samples // 2)
     if options.instructions:
         os.environ["ONEDNN_MAX_CPU_ISA"] = options.instructions.upper()
     logging.disable(logging.WARNING)
-    bench = build()
+    bench = options.bench or build()
     with tempfile.TemporaryDirectory() as temporary:
         work = options.work or Path(temporary)
         work.mkdir(parents=True, exist_ok=True)

@@ -62,8 +62,8 @@ def run(*command: Any, stdin: str = "") -> subprocess.CompletedProcess[str]:
 
 
 def build() -> str:
-    arguments = ["rustc", "--bench", "network", "--message-format=json"]
-    arguments += ["--", "-Cstrip=none"]
+    arguments = ["build", "--bench", "network", "--message-format=json"]
+    arguments += ["--config", "profile.robot.package.fathom-rgbd-engine.strip=false"]
     lines = run(BOARDS / "cargo", *arguments).stdout.splitlines()
     built = (json.loads(line) for line in lines if '"bench"' in line)
     return str(next(item["executable"] for item in built if item.get("executable")))

@@ -3,6 +3,7 @@
 mod damaged;
 mod net;
 mod rewrites;
+mod tokens;
 
 use std::sync::LazyLock;
 
@@ -93,6 +94,15 @@ fn check(net: &Net) -> Vec<String> {
     kinds
 }
 
+/// How many steps of a graph in f32 are of a kind that starts so.
+fn count_steps(net: &Net, kind: &str) -> usize {
+    let (engine, mut steps) =
+        (Engine::compile(&net.model(), &EngineOptions::default()).unwrap(), Vec::new());
+    let super::Plan::Here(plan) = &engine.plan else { unreachable!() };
+    engine.evaluate(plan, &slices(&net.sample(0)), Threads::ONE, Some(&mut steps)).unwrap();
+    steps.iter().filter(|step| step.0.starts_with(kind)).count()
+}
+
 /// A small two-stream EfficientNet with a bilinear head, large enough for threads to share it.
 fn two_streams() -> Net {
     let mut net = Net::new(7);
@@ -125,7 +135,11 @@ fn two_streams_match_in_each_precision() {
     let kinds = check(&net);
     let fused = ["expand and depthwise", "pooling", "fully connected", "pointwise", "bilinear"];
     assert!(fused.iter().all(|kind| kinds.contains(&kind.to_string())), "{kinds:?}");
-    assert!(!kinds.contains(&"element-wise".into()) && !kinds.contains(&"layout".into()));
+    assert_eq!(
+        [count_steps(&net, "element-wise"), count_steps(&net, "layout")],
+        [0, 2],
+        "one for each output"
+    );
     assert!(check_narrow(&net, &net.sample(0), 0.2));
     for lacking in
         [Precision::Int8, Precision::F16].into_iter().filter(|&precision| !precision.is_available())
@@ -191,13 +205,19 @@ fn any_tensor_can_be_an_output() {
 
 #[test]
 fn smooth_activations_keep_their_stated_accuracy() {
-    use kernels::Activation::{CoarseSilu, Sigmoid, Silu};
+    use kernels::Activation::{CoarseGelu, CoarseSilu, Sigmoid, Silu, TanhGelu};
     let far = [-3e38, -1e20, -1e6, -100.0, 100.0, 1e6, 1e20, 3e38].repeat(2);
     let inputs: Vec<f32> = (-4000..4000).map(|i| i as f32 / 200.0).chain(far).collect();
     for kernels in kernels::available() {
         let (name, lanes) = (kernels.traits().name, kernels.traits().lanes);
         let pixels: Vec<_> = (0..inputs.len() as u32).step_by(lanes).collect();
-        for (activation, tolerance) in [(Sigmoid, 2e-6), (Silu, 4e-6), (CoarseSilu, 1.2e-3)] {
+        for (activation, tolerance) in [
+            (Sigmoid, 2e-6),
+            (Silu, 4e-6),
+            (CoarseSilu, 1.2e-3),
+            (TanhGelu, 4e-6),
+            (CoarseGelu, 8e-4),
+        ] {
             let mut values = inputs.clone();
             let cells = kernels::cells(&mut values);
             kernels.activate(
@@ -205,7 +225,9 @@ fn smooth_activations_keep_their_stated_accuracy() {
                 kernels::Destination { cells, pixels: &pixels, vectors: 1, stride: 0 },
             );
             for (x, actual) in inputs.iter().map(|&x| f64::from(x)).zip(values) {
-                let expected = if activation == Sigmoid { 1.0 } else { x } / (1.0 + (-x).exp());
+                let cubic = (8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
+                let logit = if matches!(activation, TanhGelu | CoarseGelu) { cubic } else { x };
+                let expected = if activation == Sigmoid { 1.0 } else { x } / (1.0 + (-logit).exp());
                 // Past 20 the tolerance grows with the value.
                 let error = (f64::from(actual) - expected).abs() / (expected / 20.0).max(1.0);
                 assert!(error <= tolerance, "{name}: {activation:?} of {x} is {error} out");
@@ -251,8 +273,11 @@ fn ranges_are_those_of_the_samples() {
     let output = net.conv(&image, 32, 1, &Window::square(1, 1));
     net.outputs(&[&output]);
     let samples = [[4.0, 4.0, -0.03, -0.03], [-2.0, -2.0, -0.01, -0.01]].map(|s| vec![s.to_vec()]);
-    let ranges =
-        measure_ranges(&net.model(), &samples, Threads::ONE).unwrap().of("image", 2).unwrap();
+    let ranges = measure_ranges(&net.model(), &samples, Threads::ONE)
+        .unwrap()
+        .of("image", 2)
+        .unwrap()
+        .unwrap();
     for (range, [mean, spread]) in ranges.iter().zip([[1.0, 3.0], [-0.02, 0.01]]) {
         assert!(
             (range.spread / spread - 1.0).abs() < 0.07 && (range.mean - mean).abs() < spread / 25.0

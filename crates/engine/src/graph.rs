@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use tract_onnx::data_resolver::FopenDataResolver;
 use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension;
@@ -20,6 +22,43 @@ pub const MAX_VALUES: usize = 1 << 28;
 pub fn is_within_limit(dims: &[usize]) -> bool {
     let volume = dims.iter().try_fold(1usize, |volume, &dim| volume.checked_mul(dim.max(1)));
     volume.is_some_and(|volume| volume <= MAX_VALUES)
+}
+
+/// `dims` with axes of one value in front, as broadcasting sees it.
+pub fn with_rank(dims: &[usize], rank: usize) -> Vec<usize> {
+    [&vec![1; rank - dims.len()], dims].concat()
+}
+
+/// The values of a constant as the file has them, so that large ones are widened one at a time.
+#[derive(Clone)]
+pub enum Weights<'g> {
+    Full(Cow<'g, [f32]>),
+    Half(&'g [f16]),
+}
+
+impl<'g> Weights<'g> {
+    pub fn into_floats(self) -> Cow<'g, [f32]> {
+        match self {
+            Self::Full(values) => values,
+            Self::Half(halves) => halves.to_f32_vec().into(),
+        }
+    }
+
+    pub fn floats(&self) -> Cow<'_, [f32]> {
+        match self {
+            Self::Full(values) => Cow::Borrowed(values),
+            Self::Half(_) => self.clone().into_floats(),
+        }
+    }
+
+    /// What tells these from all others in the file, if they are in it.
+    pub fn address(&self) -> Option<usize> {
+        match self {
+            Self::Full(Cow::Borrowed(values)) => Some(values.as_ptr().addr()),
+            Self::Full(Cow::Owned(_)) => None,
+            Self::Half(halves) => Some(halves.as_ptr().addr()),
+        }
+    }
 }
 
 /// The nodes of an ONNX graph that some outputs need.
@@ -63,6 +102,13 @@ impl<'g> Graph<'g> {
             Self { model, inputs, outputs, nodes, producers, initializers, dims, folded: None };
         graph.nodes = graph.needed_nodes()?;
         graph.check_nodes()?;
+        for name in graph.nodes.iter().flat_map(|node| &node.input) {
+            if let Some(tensor) =
+                graph.stored_floats(name).filter(|tensor| !tensor.dims.contains(&0))
+            {
+                graph.dims.insert(name, tensor.dims.iter().map(|&dim| dim as usize).collect());
+            }
+        }
         Ok(graph)
     }
 
@@ -162,17 +208,61 @@ impl<'g> Graph<'g> {
         stored.or_else(|| self.folded.as_ref()?.get(name).cloned())
     }
 
-    /// The dimensions and values of an f32 constant. Weights are borrowed from the file.
-    pub fn floats(&self, name: &str) -> Option<(Vec<usize>, Cow<'g, [f32]>)> {
-        if let Some(proto) = self.stored(name)
-            && proto.data_type == DataType::Float as i32
-            && let Ok(values @ [_, ..]) = bytemuck::try_cast_slice(&proto.raw_data)
-        {
-            return Some((proto.dims.iter().map(|&dim| dim as usize).collect(), values.into()));
+    /// A stored f32 tensor, or a stored f16 one that is cast to f32.
+    fn stored_floats(&self, name: &str) -> Option<&'g TensorProto> {
+        let widens = |cast: &&NodeProto| {
+            cast.get_attr("to").is_ok_and(|to: i32| to == DataType::Float as i32)
+        };
+        let (name, kind) = match self.producer(name, "Cast").filter(widens) {
+            Some(cast) => (&**cast.input.first()?, DataType::Float16),
+            None => (name, DataType::Float),
+        };
+        self.stored(name).filter(|tensor| tensor.data_type == kind as i32)
+    }
+
+    /// The dimensions of a constant of any type.
+    pub fn constant_dims(&self, name: &str) -> Option<Vec<usize>> {
+        match self.stored(name).or_else(|| self.stored_floats(name)) {
+            Some(tensor) => Some(tensor.dims.iter().map(|&dim| dim as usize).collect()),
+            None => Some(self.folded.as_ref()?.get(name)?.shape().to_vec()),
         }
-        let tensor = self.tensor(name)?;
-        let values = tensor.to_plain_array_view::<f32>().ok()?.iter().copied().collect();
-        Some((tensor.shape().to_vec(), values))
+    }
+
+    pub fn is_constant(&self, name: &str) -> bool {
+        self.constant_dims(name).is_some()
+    }
+
+    /// The values of an f32 constant. They are borrowed from the file where they can be.
+    pub fn weights(&self, name: &str) -> Option<Weights<'g>> {
+        let Some(proto) = self.stored_floats(name) else {
+            let tensor = self.folded.as_ref()?.get(name)?;
+            return Some(Weights::Full(
+                tensor.to_plain_array_view().ok()?.iter().copied().collect(),
+            ));
+        };
+        let borrowed = match &proto.raw_data[..] {
+            [] => None,
+            bytes if proto.data_type == DataType::Float as i32 => bytemuck::try_cast_slice(bytes)
+                .ok()
+                .map(|values| Weights::Full(Cow::Borrowed(values))),
+            bytes => bytemuck::try_cast_slice(bytes).ok().map(Weights::Half),
+        };
+        borrowed.or_else(|| {
+            let tensor = tract_onnx::tensor::load_tensor(&FopenDataResolver, proto, None).ok()?;
+            Some(Weights::Full(
+                tensor.cast_to::<f32>().ok()?.to_plain_array_view().ok()?.iter().copied().collect(),
+            ))
+        })
+    }
+
+    pub fn floats(&self, name: &str) -> Option<Cow<'g, [f32]>> {
+        self.weights(name).map(Weights::into_floats)
+    }
+
+    /// The version of the standard operators.
+    pub fn opset(&self) -> i64 {
+        let mut sets = self.model.opset_import.iter();
+        sets.find(|set| matches!(&*set.domain, "" | "ai.onnx")).map_or(0, |set| set.version)
     }
 
     /// The values of an integer constant.
@@ -194,9 +284,12 @@ impl<'g> Graph<'g> {
         for (&outlet, label) in &model.outlet_labels {
             let fact = model.outlet_fact(outlet).map_err(EngineError::graph)?;
             let Some((&name, _)) = self.producers.get_key_value(label.as_str()) else { continue };
-            if let Some(value) = fact.value.concretize() {
+            if let Some(value) =
+                fact.value.concretize().filter(|_| self.stored_floats(name).is_none())
+            {
                 folded.insert(name, value);
-            } else if fact.datum_type.concretize() == Some(DatumType::F32)
+            }
+            if fact.datum_type.concretize() == Some(DatumType::F32)
                 && let Ok(Some(dims)) = fact.shape.as_concrete_finite()
                 && is_within_limit(&dims)
                 && !dims.contains(&0)
@@ -209,7 +302,8 @@ impl<'g> Graph<'g> {
     }
 
     /// A tract model of these nodes, with this graph's inputs, outputs and constants.
-    pub fn to_tract(&self, mut nodes: Vec<NodeProto>) -> Result<InferenceModel, EngineError> {
+    pub fn to_tract(&self, nodes: Vec<NodeProto>) -> Result<InferenceModel, EngineError> {
+        let mut nodes = Vec::from_iter(nodes.into_iter().flat_map(floored_remainder));
         let mut used: HashSet<&str> = self.outputs.iter().copied().collect();
         for node in &mut nodes {
             // tract needs unique names, which ONNX promises only for tensors.
@@ -241,6 +335,26 @@ impl<'g> Graph<'g> {
     }
 }
 
+/// ONNX's `Mod` of integers has the sign of the divisor, and tract's that of the dividend. This is
+/// `(a % b + b) % b` for such a node, which is right with either, and any other node as it is.
+fn floored_remainder(node: NodeProto) -> Vec<NodeProto> {
+    let is_floored =
+        node.op_type == "Mod" && !node.get_attr("fmod").is_ok_and(|fmod: i64| fmod != 0);
+    let ([dividend, divisor], [result], true) = (&node.input[..], &node.output[..], is_floored)
+    else {
+        return vec![node];
+    };
+    let [truncated, raised] = ["truncated", "raised"].map(|stage| format!("{result}/{stage}"));
+    let stages =
+        [("Mod", dividend, &truncated), ("Add", &truncated, &raised), ("Mod", &raised, result)];
+    Vec::from(stages.map(|(op, input, output)| NodeProto {
+        op_type: op.into(),
+        input: vec![input.clone(), divisor.clone()],
+        output: vec![output.clone()],
+        ..Default::default()
+    }))
+}
+
 /// The name and dimensions of an input. A batch size that is left free becomes 1.
 fn fixed_input(input: &ValueInfoProto) -> Result<(&str, Vec<usize>), EngineError> {
     let dims = || {
@@ -269,6 +383,12 @@ fn check_tensor(tensor: &TensorProto) -> Result<(), EngineError> {
         _ if !tensor.external_data.is_empty() => "is in another file; save the model as one file",
         None => "has an impossible size or type",
         Some(bytes) if ![0, bytes].contains(&tensor.raw_data.len()) => "does not fit its size",
+        Some(bytes)
+            if kind == Some(DatumType::F32)
+                && bytes != tensor.raw_data.len().max(4 * tensor.float_data.len()) =>
+        {
+            "does not fit its size"
+        }
         Some(_) => return Ok(()),
     };
     Err(EngineError::graph(format!("its tensor `{}` {problem}", tensor.name)))

@@ -25,6 +25,8 @@ mod depthwise;
 mod isa;
 mod narrow;
 mod product;
+mod rows;
+mod softmax;
 mod vector;
 mod winograd;
 
@@ -35,7 +37,10 @@ pub use depthwise::{DepthwiseRows, MAX_ROWS, tile_for};
 use fearless_simd::prelude::*;
 use isa::Isa;
 pub use isa::available;
+pub use narrow::Columns;
 pub use product::{Product, Scales, Taps};
+pub use rows::{Combination, LayerNorm, Rows, ZEROS};
+pub use softmax::{ROW_GROUP, Scores};
 pub use vector::{Lrn, Patch};
 pub use winograd::{Tile, transform_filter};
 
@@ -112,6 +117,21 @@ pub trait Kernels: Send + Sync {
     /// Rounds `x * gain + offset` to the narrow form, with a scale of its own for each pixel.
     fn quantize(&self, x: &[f32], affine: [&[f32]; 2], words: &mut [f32], scales: &mut [f32]);
 
+    /// The largest magnitude of `x * gain + offset`.
+    fn largest(&self, x: &[f32], affine: [&[f32]; 2]) -> f32;
+
+    /// Rounds `x * gain + offset` to bytes, with the scale that it returns, which holds `largest`.
+    fn quantize_within(
+        &self,
+        x: &[f32],
+        affine: [&[f32]; 2],
+        largest: f32,
+        words: &mut [f32],
+    ) -> f32;
+
+    /// Rounds columns to a panel of bytes, and writes each one's [scale and start](Scales).
+    fn quantize_columns(&self, columns: Columns, words: &mut [f32], out: [&mut [f32]; 2]);
+
     /// Copies to the target from pixels that are `pitch` apart.
     fn scatter(&self, x: &[f32], pitch: usize, target: Destination);
 
@@ -121,8 +141,27 @@ pub trait Kernels: Send + Sync {
     /// `out = x * gains`, where each gain serves `width` values in a row.
     fn multiply_rows(&self, x: &[f32], width: usize, gains: &[f32], out: &Cells);
 
-    /// `out = x + y`.
-    fn add(&self, x: &[f32], y: &[f32], out: &Cells);
+    /// Combines rows of whole vectors. With no `first`, the output stands in for it.
+    fn combine(
+        &self,
+        how: Combination,
+        first: Option<Rows>,
+        second: Rows,
+        pitch: usize,
+        out: &Cells,
+    );
+
+    /// Normalises rows, whose padding must be readable.
+    fn normalise(&self, norm: LayerNorm, x: Rows, out: &Cells);
+
+    /// Writes `length` values of each row down a column of `out`. A row may be [`ZEROS`].
+    fn transpose(&self, x: Rows, length: usize, out: &Cells, pitch: usize);
+
+    /// The softmax of a row in place. Its padding must be minus infinity.
+    fn softmax(&self, row: &Cells);
+
+    /// The softmax of each column, in place, or else as words of bytes and a scale for each column.
+    fn softmax_columns(&self, scores: Scores, rounded: Option<[&mut [f32]; 2]>);
 
     /// The maximum of each channel over a patch, or with a `factor`, its sum times that.
     fn pool(&self, patch: Patch, factor: Option<f32>, out: &Cells);
@@ -207,8 +246,54 @@ impl<S: Isa> Kernels for Compiled<S> {
         vectorized!(self.simd, vector::multiply_rows(self.simd, x, width, gains, out));
     }
 
-    fn add(&self, x: &[f32], y: &[f32], out: &Cells) {
-        vectorized!(self.simd, vector::add(self.simd, x, y, out));
+    fn combine(
+        &self,
+        how: Combination,
+        first: Option<Rows>,
+        second: Rows,
+        pitch: usize,
+        out: &Cells,
+    ) {
+        vectorized!(self.simd, rows::combine(self.simd, how, first, second, pitch, out));
+    }
+
+    fn normalise(&self, norm: LayerNorm, x: Rows, out: &Cells) {
+        vectorized!(self.simd, rows::normalise(self.simd, norm, x, out));
+    }
+
+    fn transpose(&self, x: Rows, length: usize, out: &Cells, pitch: usize) {
+        vectorized!(self.simd, rows::transpose(self.simd, x, length, out, pitch));
+    }
+
+    fn softmax(&self, row: &Cells) {
+        vectorized!(self.simd, softmax::row(self.simd, row));
+    }
+
+    fn softmax_columns(&self, scores: Scores, rounded: Option<[&mut [f32]; 2]>) {
+        match rounded {
+            Some([words, scales]) => {
+                vectorized!(self.simd, softmax::columns_as_bytes(self.simd, scores, words, scales))
+            }
+            None => vectorized!(self.simd, softmax::columns(self.simd, scores)),
+        }
+    }
+
+    fn largest(&self, x: &[f32], affine: [&[f32]; 2]) -> f32 {
+        vectorized!(self.simd, narrow::largest_of_all(self.simd, x, affine))
+    }
+
+    fn quantize_within(
+        &self,
+        x: &[f32],
+        affine: [&[f32]; 2],
+        largest: f32,
+        words: &mut [f32],
+    ) -> f32 {
+        vectorized!(self.simd, narrow::quantize_within(self.simd, x, affine, largest, words))
+    }
+
+    fn quantize_columns(&self, columns: Columns, words: &mut [f32], out: [&mut [f32]; 2]) {
+        vectorized!(self.simd, narrow::quantize_columns(self.simd, columns, words, out));
     }
 
     fn pool(&self, patch: Patch, factor: Option<f32>, out: &Cells) {

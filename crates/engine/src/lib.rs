@@ -1,10 +1,12 @@
 //! Runs an ONNX graph with tract, and with kernels of its own wherever the graph matches them.
 //!
 //! Loading goes down these modules: `graph` checks and prunes the file, `patterns` finds the layers
-//! that have kernels, `fuse` gathers them into regions, `steps` packs their weights, `program`
-//! plans their memory and threads, and `operator` puts each region into tract's graph.
+//! that have kernels, `fuse` gathers them into regions, `builder` makes `steps` of them,
+//! following each tensor with a `view`, `program` plans their memory and threads, and `operator`
+//! puts each region into tract's graph.
 //! For a GPU, `offload` takes the graph straight from `graph`.
 
+mod builder;
 #[cfg(test)]
 mod engine_tests;
 mod error;
@@ -20,6 +22,7 @@ mod program;
 mod ranges;
 mod steps;
 mod threads;
+mod view;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -9,7 +9,7 @@ use super::graph::Graph;
 use super::kernels::Kernels;
 use super::program::{Profile, Program};
 use super::steps::Packer;
-use super::{EngineError, Ranges, fuse, patterns};
+use super::{EngineError, Ranges, builder, fuse, patterns};
 use crate::Threads;
 
 /// The operator's name in tract's graph.
@@ -40,7 +40,10 @@ pub fn rewrite(
     let mut model = graph.to_tract(placeholders.chain(others.into_iter().cloned()).collect())?;
     let mut packer = Packer::new(kernels.traits(), ranges);
     for region in &regions {
-        let program = Arc::new(Program::new(region, &graph.dims, kernels.clone(), &mut packer)?);
+        let program = Arc::new(Program::new(
+            builder::build(region, &graph, &**kernels, &mut packer)?,
+            kernels.clone(),
+        )?);
         let outputs = region.outputs.iter().map(|name| graph.dims[name][..].into()).collect();
         let node = model.node_by_name_mut(region.outputs[0]).map_err(EngineError::graph)?;
         node.op = expand(RegionOp { program, outputs });

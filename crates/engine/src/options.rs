@@ -16,9 +16,9 @@ pub enum Precision {
     /// 32-bit floating point throughout.
     #[default]
     F32,
-    /// 16-bit floating point in pointwise convolutions.
+    /// 16-bit floating point in pointwise convolutions and matrix products.
     F16,
-    /// 8-bit integers in pointwise convolutions.
+    /// 8-bit integers in convolutions, matrix products and attention.
     Int8,
 }
 

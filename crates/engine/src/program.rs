@@ -4,17 +4,15 @@
 //! and the steps that join them run afterwards. Threads that are left over share each step.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tract_onnx::prelude::TVec;
 
-use super::fuse::Region;
 use super::kernels::{Cells, Kernels, cells};
-use super::layer::{Layer, Op, Shape};
-use super::steps::{self, Aligned, Job, Needs, Packer, Step};
+use super::steps::{Aligned, Job, Needs, Step};
 use super::{EngineError, Threads};
 
 /// The time spent in each kind of step.
@@ -24,12 +22,13 @@ pub type Profile = Vec<(String, Duration)>;
 const LEAST_PART: usize = 400_000;
 
 /// Something that a step reads.
-#[derive(Clone, Copy, PartialEq)]
-enum Value {
-    /// An input of the region, stored plane by plane.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Value {
+    /// An input of the region, as ONNX stores it.
     Input(usize),
     /// The output of a step.
     Step(usize),
+    Constant(usize),
 }
 
 struct Planned {
@@ -40,6 +39,56 @@ struct Planned {
     stream: usize,
     /// Where its output is when streams run in turn, and when they run side by side.
     places: [Range<usize>; 2],
+    /// The output of the region that it writes instead.
+    export: Option<usize>,
+}
+
+/// A region's steps, before their memory is planned.
+pub struct Plan {
+    steps: Vec<Planned>,
+    constants: Vec<Aligned>,
+    /// The number that stands for the join of the streams.
+    join: usize,
+}
+
+impl Plan {
+    pub fn new(inputs: usize) -> Self {
+        Self { steps: Vec::new(), constants: Vec::new(), join: inputs }
+    }
+
+    pub fn push(&mut self, step: Box<dyn Step>, inputs: Vec<Value>) -> Value {
+        let streams = inputs.iter().filter_map(|&input| match input {
+            Value::Input(input) => Some(input),
+            Value::Step(step) => Some(self.steps[step].stream),
+            Value::Constant(_) => None,
+        });
+        let stream = streams.reduce(|a, b| if a == b { a } else { self.join }).unwrap_or(self.join);
+        let (needs, places) = (step.needs(), [0..0, 0..0]);
+        self.steps.push(Planned { step, needs, inputs, stream, places, export: None });
+        Value::Step(self.steps.len() - 1)
+    }
+
+    /// Has the last step, which no other may read, write this output of the region.
+    pub fn export_last(&mut self, output: usize) {
+        self.steps.iter_mut().last().into_iter().for_each(|step| step.export = Some(output));
+    }
+
+    pub fn keep(&mut self, constant: Aligned) -> Value {
+        self.constants.push(constant);
+        Value::Constant(self.constants.len() - 1)
+    }
+
+    pub fn constant(&self, value: Value) -> Option<&[f32]> {
+        if let Value::Constant(index) = value { Some(&self.constants[index]) } else { None }
+    }
+
+    /// The length of a step's output or of a constant.
+    pub fn length(&self, value: Value) -> usize {
+        match value {
+            Value::Step(step) => self.steps[step].needs.output,
+            _ => self.constant(value).map_or(0, <[f32]>::len),
+        }
+    }
 }
 
 /// The memory of one run: the arena, and for each stream the scratch of each of its threads.
@@ -54,139 +103,16 @@ pub struct Program {
     /// The streams that have any steps, and the number that stands for their join.
     streams: Vec<usize>,
     join: usize,
-    outputs: Vec<(Value, Shape)>,
+    constants: Vec<Aligned>,
     arena: usize,
     scratch: usize,
     spare: Mutex<Vec<Memory>>,
 }
 
-/// Turns layers into steps.
-struct Builder<'a, 'g, 'r> {
-    packer: &'a mut Packer<'r>,
-    dims: &'a HashMap<&'g str, Vec<usize>>,
-    inputs: &'a [&'g str],
-    steps: Vec<Planned>,
-    /// Each tensor in its packed form.
-    packed: HashMap<&'g str, Value>,
-}
-
-impl<'g> Builder<'_, 'g, '_> {
-    fn push(&mut self, step: impl Step + 'static, inputs: Vec<Value>) -> Value {
-        let streams = inputs.iter().map(|&input| match input {
-            Value::Input(input) => input,
-            Value::Step(step) => self.steps[step].stream,
-        });
-        let join = self.inputs.len();
-        let stream = streams.reduce(|a, b| if a == b { a } else { join }).unwrap_or(join);
-        let needs = step.needs();
-        self.steps.push(Planned {
-            step: Box::new(step),
-            needs,
-            inputs,
-            stream,
-            places: [0..0, 0..0],
-        });
-        Value::Step(self.steps.len() - 1)
-    }
-
-    fn planar(&self, name: &str) -> Option<Value> {
-        self.inputs.iter().position(|&input| input == name).map(Value::Input)
-    }
-
-    fn packed(&mut self, name: &'g str) -> Value {
-        if let (None, Some(input)) = (self.packed.get(name), self.planar(name)) {
-            let (shape, lanes) = (Shape::of(&self.dims[name]), self.packer.traits.lanes);
-            let is_packed = shape.pixels() == 1 && shape.channels.is_multiple_of(lanes);
-            let packed = if is_packed {
-                input
-            } else {
-                self.push(steps::Pack { shape, lanes }, vec![input])
-            };
-            self.packed.insert(name, packed);
-        }
-        self.packed[name]
-    }
-
-    /// Pads each row of a matrix to whole vectors, or takes that padding out.
-    fn respace(&mut self, matrix: Value, shape: Shape, pads: bool) -> Value {
-        let lanes = self.packer.traits.lanes;
-        let (tight, padded) = (shape.channels, shape.pitch(lanes));
-        let (from, to) = if pads { (tight, padded) } else { (padded, tight) };
-        if from == to {
-            matrix
-        } else {
-            self.push(steps::Respace { shape, from, to, lanes }, vec![matrix])
-        }
-    }
-
-    /// Adds a layer's steps, and returns its output.
-    fn add(&mut self, layer: &Layer<'g>) -> Result<Value, EngineError> {
-        let (shape, lanes) = (Shape::of(&self.dims[layer.output]), self.packer.traits.lanes);
-        let planar = self.planar(layer.inputs[0]).filter(|_| match &layer.op {
-            Op::Conv(conv) => steps::reads_planes(conv),
-            Op::Depthwise { expand: Some(conv), .. } => steps::reads_planes(conv),
-            _ => false,
-        });
-        let packed = layer.inputs.iter().skip(planar.iter().len());
-        let packed = packed.map(|name| self.packed(name));
-        let inputs: Vec<_> = planar.into_iter().chain(packed).collect();
-        macro_rules! push {
-            ($step:expr) => {{
-                let step = $step;
-                self.push(step, inputs)
-            }};
-        }
-        Ok(match &layer.op {
-            Op::Conv(conv) if steps::Dense::suits(conv) => {
-                push!(steps::Dense::new(conv, self.packer))
-            }
-            Op::Conv(conv) if conv.window.output != shape => {
-                let shapes = [conv.window.input, conv.window.output];
-                let inputs = inputs
-                    .into_iter()
-                    .zip(shapes)
-                    .map(|(x, shape)| self.respace(x, shape, true))
-                    .collect();
-                let step = steps::Conv::new(conv, false, self.packer)?;
-                let padded = self.push(step, inputs);
-                self.respace(padded, conv.window.output, false)
-            }
-            Op::Conv(conv) => match steps::Winograd::side(&conv.window) {
-                Some(side) => push!(steps::Winograd::new(conv, side, self.packer)),
-                None => push!(steps::Conv::new(conv, planar.is_some(), self.packer)?),
-            },
-            Op::Depthwise { expand, conv, row_sums } => {
-                let expand = expand.as_deref().map(|expand| (expand, planar.is_some()));
-                push!(steps::Depthwise::new(conv, expand, *row_sums, self.packer)?)
-            }
-            &Op::Mean { input, row_sums } => push!(steps::Mean { shape: input, lanes, row_sums }),
-            &Op::Pool(window, pooling) => push!(steps::Pool { window, pooling, lanes }),
-            &Op::Lrn(lrn) => push!(steps::Normalisation { lrn, shape, lanes }),
-            Op::Activate(_) | Op::Add(_) | Op::Gate => {
-                push!(steps::Map::new(&layer.op, shape, self.packer))
-            }
-            Op::Concat(channels) => {
-                push!(steps::Concat { channels: channels.clone(), output: shape, lanes })
-            }
-            &Op::Bilinear(shapes) => {
-                let roots = push!(steps::Outer::new(shapes, self.packer));
-                self.push(steps::Normalise { shapes, lanes }, vec![roots])
-            }
-            &Op::Reshape(from) if from == shape => self.packed(layer.inputs[0]),
-            &Op::Reshape(from) => push!(steps::Unpack { shape: from, lanes }),
-        })
-    }
-}
-
 /// Gives each step's output the lowest free place in the arena, and returns the arena's length.
 /// No place overlaps that of a value which is still to be read. Streams that run side by side
 /// have parts of the arena to themselves, and streams that run in turn reuse memory that is in cache.
-fn plan_arena(
-    steps: &mut [Planned],
-    streams: usize,
-    outputs: &[(Value, Shape)],
-    side_by_side: bool,
-) -> usize {
+fn plan_arena(steps: &mut [Planned], streams: usize, side_by_side: bool) -> usize {
     let mut last_read = vec![0; steps.len()];
     for (index, step) in steps.iter().enumerate() {
         for &input in &step.inputs {
@@ -196,17 +122,15 @@ fn plan_arena(
             }
         }
     }
-    for &(output, _) in outputs {
-        if let Value::Step(step) = output {
-            last_read[step] = usize::MAX;
-        }
-    }
 
     let (mut end, mut live) = (0, Vec::<(Range<usize>, usize)>::new());
     for stream in 0..streams {
         let base = if side_by_side { end } else { 0 };
         live.retain(|&(_, last_read)| last_read == usize::MAX && !side_by_side);
-        for (index, step) in steps.iter_mut().enumerate().filter(|(_, step)| step.stream == stream)
+        for (index, step) in steps
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, step)| step.stream == stream && step.export.is_none())
         {
             live.retain(|&(_, last_read)| last_read >= index);
             let (length, mut start, mut before) = (step.needs.output, base, 0);
@@ -225,6 +149,7 @@ fn plan_arena(
 #[derive(Clone, Copy)]
 struct Arena<'a> {
     cells: &'a Cells,
+    outputs: &'a [&'a Cells],
     /// Which of each step's places is in use.
     plan: usize,
 }
@@ -235,7 +160,10 @@ unsafe impl Sync for Arena<'_> {}
 
 impl<'a> Arena<'a> {
     fn cells(&self, step: &Planned) -> &'a Cells {
-        &self.cells[step.places[self.plan].clone()]
+        step.export.map_or_else(
+            || &self.cells[step.places[self.plan].clone()],
+            |output| self.outputs[output],
+        )
     }
 
     /// # Safety
@@ -248,31 +176,35 @@ impl<'a> Arena<'a> {
 }
 
 impl Program {
-    pub fn new<'g>(
-        region: &Region<'g>,
-        dims: &HashMap<&'g str, Vec<usize>>,
-        kernels: Arc<dyn Kernels>,
-        packer: &mut Packer,
-    ) -> Result<Self, EngineError> {
-        let (inputs, join) = (&region.inputs, region.inputs.len());
-        let mut builder =
-            Builder { packer, dims, inputs, steps: Vec::new(), packed: HashMap::new() };
-        for layer in &region.layers {
-            let output = builder.add(layer)?;
-            builder.packed.insert(layer.output, output);
+    pub fn new(plan: Plan, kernels: Arc<dyn Kernels>) -> Result<Self, EngineError> {
+        let Plan { mut steps, mut constants, join } = plan;
+        // Those that were only rearranged into others are let go of.
+        let read: HashSet<_> = steps.iter().flat_map(|step| &step.inputs).collect();
+        for (_, constant) in constants
+            .iter_mut()
+            .enumerate()
+            .filter(|(index, _)| !read.contains(&Value::Constant(*index)))
+        {
+            *constant = Aligned::zeros(0);
         }
-        let Builder { mut steps, packed, .. } = builder;
-        let outputs = region.outputs.iter().map(|name| (packed[name], Shape::of(&dims[name])));
-        let outputs: Vec<_> = outputs.collect();
         let [in_turn, side_by_side] =
-            [false, true].map(|how| plan_arena(&mut steps, join + 1, &outputs, how));
+            [false, true].map(|how| plan_arena(&mut steps, join + 1, how));
         let arena = in_turn.max(side_by_side);
         let scratch = steps.iter().map(|step| step.needs.scratch).max().unwrap_or(0);
         if arena.max(scratch) > 2 * super::graph::MAX_VALUES {
             return Err(EngineError::graph("its activations need more than 2 GB"));
         }
         let streams = (0..join).filter(|&n| steps.iter().any(|step| step.stream == n)).collect();
-        Ok(Self { kernels, steps, streams, join, outputs, arena, scratch, spare: Mutex::default() })
+        Ok(Self {
+            kernels,
+            steps,
+            streams,
+            join,
+            constants,
+            arena,
+            scratch,
+            spare: Mutex::default(),
+        })
     }
 
     /// A profile needs one thread.
@@ -294,7 +226,8 @@ impl Program {
             memory.scratch.push(Aligned::zeros(self.scratch));
         }
         let (plan, scratch) = (usize::from(count > 1), &mut memory.scratch[..slots]);
-        let arena = Arena { cells: cells(&mut memory.arena), plan };
+        let outputs: TVec<_> = outputs.iter_mut().map(|output| cells(output)).collect();
+        let arena = Arena { cells: cells(&mut memory.arena), outputs: &outputs, plan };
         if count == 1 {
             for &stream in self.streams.iter().chain([&self.join]) {
                 self.run_stream(stream, inputs, &arena, (threads, scratch), profile.as_deref_mut());
@@ -309,13 +242,6 @@ impl Program {
                 drop(shares);
                 self.run_stream(self.join, inputs, &arena, (threads, &mut scratch[..count]), None);
             });
-        }
-        for (&(value, shape), output) in self.outputs.iter().zip(outputs) {
-            let packed = match value {
-                Value::Input(input) => inputs[input],
-                Value::Step(step) => &memory.arena[self.steps[step].places[plan].clone()],
-            };
-            steps::unpack(shape, self.kernels.traits().lanes, packed, cells(output));
         }
         spare().push(memory);
     }
@@ -334,6 +260,7 @@ impl Program {
             let run = |part, scratch: &mut Aligned| {
                 let input = |index: usize| match step.inputs[index] {
                     Value::Input(input) => inputs[input],
+                    Value::Constant(index) => &self.constants[index],
                     // SAFETY: that step has finished, and its place is kept until this one has.
                     Value::Step(step) => unsafe { arena.read(&self.steps[step]) },
                 };

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use tract_onnx::pb::ModelProto;
 
 use super::graph::Graph;
-use super::layer::{Op, Shape};
+use super::layer::Op;
+use super::view::Form;
 use super::{Engine, EngineError, EngineOptions, Threads, guarded, patterns};
 
 /// The mean and spread of each channel that narrow arithmetic reads, by ONNX tensor name.
@@ -43,11 +44,21 @@ impl Ranges {
         self.0.is_empty()
     }
 
-    pub(super) fn of(&self, tensor: &str, channels: usize) -> Result<Vec<Range>, EngineError> {
-        let bytes = self.0.get(tensor).and_then(|text| hex::decode(text).ok());
-        let bytes = bytes.filter(|bytes| bytes.len() == 2 * channels);
+    /// `None` for a tensor that was not measured with the others, whose reader then stays in f32.
+    pub(super) fn of(
+        &self,
+        tensor: &str,
+        channels: usize,
+    ) -> Result<Option<Vec<Range>>, EngineError> {
+        let text = self.0.get(tensor);
+        if text.is_none() && !self.is_empty() {
+            return Ok(None);
+        }
+        let bytes = text
+            .and_then(|text| hex::decode(text).ok())
+            .filter(|bytes| bytes.len() == 2 * channels);
         let bytes = bytes.ok_or_else(|| EngineError::NoRanges { tensor: tensor.into() })?;
-        Ok(bytes.as_chunks().0.iter().copied().map(Range::decode).collect())
+        Ok(Some(bytes.as_chunks().0.iter().copied().map(Range::decode).collect()))
     }
 }
 
@@ -67,19 +78,12 @@ pub fn measure_ranges(
     let options =
         EngineOptions { outputs: sources.keys().cloned().collect(), ..Default::default() };
     let engine = Engine::compile(model, &options)?;
-    let ranks: Vec<_> = engine.output_shapes().iter().map(Vec::len).collect();
     let moments = threads.try_map(samples, |sample| {
         let mut outputs = Vec::new();
         let inputs: Vec<_> = sample.iter().map(Vec::as_slice).collect();
         engine.run(&inputs, &mut outputs, Threads::ONE)?;
-        let tensors = outputs.iter().zip(sources.values()).zip(&ranks);
-        let channels = tensors.flat_map(|((values, shape), &rank)| {
-            // An image has a plane for each channel, and a matrix a column.
-            let (start, step) = if rank == 4 { (shape.pixels(), 1) } else { (1, shape.channels) };
-            let channel =
-                move |c: usize| values[c * start..].iter().step_by(step).take(shape.pixels());
-            (0..shape.channels).map(channel).map(moments)
-        });
+        let channels =
+            outputs.iter().zip(sources.values()).flat_map(|(values, &form)| moments(values, form));
         Ok::<Vec<_>, EngineError>(channels.collect())
     })?;
     let mut channels = (0..moments[0].len()).map(|channel| {
@@ -87,28 +91,49 @@ pub fn measure_ranges(
         let [mean, square] = [0, 1].map(|power| total(power) / samples.len() as f64);
         Range::encode(mean, (square - mean * mean).max(0.0).sqrt())
     });
-    let ranges = sources.into_iter().map(|(name, shape)| {
-        (name, hex::encode(channels.by_ref().take(shape.channels).flatten().collect::<Vec<_>>()))
+    let ranges = sources.into_iter().map(|(name, form)| {
+        (name, hex::encode(channels.by_ref().take(form.width).flatten().collect::<Vec<_>>()))
     });
     Ok(Ranges(ranges.collect()))
 }
 
-/// The mean of some values, and that of their squares.
-fn moments<'a>(values: impl ExactSizeIterator<Item = &'a f32>) -> [f64; 2] {
-    let (count, add) =
-        (values.len() as f64, |[sum, squares]: [f64; 2], x: f64| [sum + x, squares + x * x]);
-    values.map(|&x| f64::from(x)).fold([0.0; 2], add).map(|sum| sum / count)
+/// The mean of each channel, and that of its squares.
+fn moments(values: &[f32], Form { width, inner }: Form) -> Vec<[f64; 2]> {
+    let (mut sums, count) = (vec![[0.0; 2]; width], (values.len() / width) as f64);
+    for block in values.chunks_exact(width * inner) {
+        for ([sum, squares], channel) in sums.iter_mut().zip(block.chunks_exact(inner)) {
+            for x in channel.iter().map(|&x| f64::from(x)) {
+                (*sum, *squares) = (*sum + x, *squares + x * x);
+            }
+        }
+    }
+    sums.into_iter().map(|pair| pair.map(|sum| sum / count)).collect()
 }
 
 /// The tensors that a narrow product may read, whichever outputs are asked for.
-fn narrow_sources(model: &ModelProto) -> Result<BTreeMap<String, Shape>, EngineError> {
+fn narrow_sources(model: &ModelProto) -> Result<BTreeMap<String, Form>, EngineError> {
     let nodes = model.graph.iter().flat_map(|graph| &graph.node);
-    let convs = nodes.filter(|node| matches!(&*node.op_type, "Conv" | "Gemm" | "MatMul"));
+    let convs =
+        nodes.filter(|node| matches!(&*node.op_type, "Conv" | "ConvTranspose" | "Gemm" | "MatMul"));
     let outputs: Vec<_> = convs.flat_map(|node| node.output.clone()).collect();
     let layers = patterns::find_layers(&mut Graph::new(model, &outputs)?)?;
     let sources = layers.values().filter_map(|layer| match &layer.op {
-        Op::Conv(conv) if conv.suits_narrow() => Some((conv.source.into(), conv.window.input)),
+        Op::Conv(conv) if conv.suits_narrow() => {
+            let input = conv.window.input;
+            Some((
+                conv.source.into(),
+                Form {
+                    width: input.channels,
+                    inner: if conv.is_rows { 1 } else { input.pixels() },
+                },
+            ))
+        }
         _ => None,
     });
-    Ok(sources.collect())
+    let mut forms = BTreeMap::<String, Option<Form>>::new();
+    for (name, form) in sources {
+        // One that is read along two axes has no one set of channels.
+        forms.entry(name).or_insert(Some(form)).take_if(|known| *known != form);
+    }
+    Ok(forms.into_iter().filter_map(|(name, form)| Some((name, form?))).collect())
 }

@@ -1,5 +1,7 @@
 //! The steps of a program: layers with their weights packed and their tiles planned.
 
+mod attention;
+mod batch;
 mod bilinear;
 mod concat;
 mod conv;
@@ -8,20 +10,27 @@ mod depthwise;
 mod elementwise;
 mod layout;
 mod lrn;
+mod matmul;
+mod norm;
 mod pool;
+mod rounding;
 mod weights;
 mod winograd;
 
 use std::ops::Range;
 
+pub use attention::Attention;
+pub use batch::Batch;
 pub use bilinear::{LEAST_NORM, Normalise, Outer};
 pub use concat::Concat;
 pub use conv::{Conv, can_expand, reads_planes};
 pub use dense::Dense;
 pub use depthwise::Depthwise;
 pub use elementwise::Map;
-pub use layout::{Pack, Respace, Unpack, unpack};
+pub use layout::{Gather, Transpose};
 pub use lrn::Normalisation;
+pub use matmul::MatMul;
+pub use norm::{Norm, Softmax};
 pub use pool::{Mean, Pool};
 pub use weights::{Aligned, Packer};
 pub use winograd::Winograd;
@@ -74,12 +83,13 @@ impl Job<'_> {
         }
     }
 
-    /// This part's share of an image's rows and of its panels of channels. Panels are shared out
-    /// first if the caller prefers that, as far as they divide evenly.
-    fn share_both(&self, rows: usize, panels: usize, prefers_panels: bool) -> [Range<usize>; 2] {
+    /// This part's share of an image's rows and of its panels of channels. The panels are cut into
+    /// `wanted` groups or more, as far as they divide evenly.
+    fn share_both(&self, rows: usize, panels: usize, wanted: usize) -> [Range<usize>; 2] {
         let is_even = |groups: usize| 6 * panels >= 5 * panels.next_multiple_of(groups);
-        let mut choices = (1..=self.parts).filter(|&n| self.parts.is_multiple_of(n) && is_even(n));
-        let groups = if prefers_panels { choices.next_back() } else { None }.unwrap_or(1);
+        let choices = || (1..=self.parts).filter(|&n| self.parts.is_multiple_of(n) && is_even(n));
+        let groups =
+            choices().find(|&n| n >= wanted).or_else(|| choices().next_back()).unwrap_or(1);
         [
             share(rows, self.part / groups, self.parts / groups),
             share(panels, self.part % groups, groups),

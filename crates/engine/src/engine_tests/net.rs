@@ -30,6 +30,10 @@ pub fn float(name: &str, value: f32) -> AttributeProto {
     AttributeProto { f: value, ..attribute(name, AttributeType::Float) }
 }
 
+pub fn text(name: &str, value: &str) -> AttributeProto {
+    AttributeProto { s: value.into(), ..attribute(name, AttributeType::String) }
+}
+
 fn attribute(name: &str, kind: AttributeType) -> AttributeProto {
     AttributeProto { name: name.into(), r#type: kind as i32, ..Default::default() }
 }
@@ -63,14 +67,12 @@ impl Window {
                     + 1
             }
         };
-        vec![1, channels, size(0), size(1)]
+        vec![input.dims[0], channels, size(0), size(1)]
     }
 
     pub fn attributes(&self) -> Vec<AttributeProto> {
         let padding = match self.same {
-            Some(mode) => {
-                AttributeProto { s: mode.into(), ..attribute("auto_pad", AttributeType::String) }
-            }
+            Some(mode) => text("auto_pad", mode),
             None => ints("pads", &self.pads),
         };
         vec![ints("kernel_shape", &self.kernel), ints("strides", &self.stride), padding]
@@ -107,7 +109,12 @@ impl Net {
     }
 
     pub fn input(&mut self, name: &str, [channels, height, width]: [usize; 3]) -> Wire {
-        let wire = Wire { name: name.into(), dims: vec![1, channels, height, width] };
+        self.tensor(name, &[1, channels, height, width])
+    }
+
+    /// An input of any shape.
+    pub fn tensor(&mut self, name: &str, dims: &[usize]) -> Wire {
+        let wire = Wire { name: name.into(), dims: dims.to_vec() };
         let dim = wire.dims.iter().map(|&size| Dimension {
             value: Some(dimension::Value::DimValue(size as i64)),
             ..Default::default()
@@ -147,6 +154,12 @@ impl Net {
 
     pub fn constant(&mut self, dims: &[usize], values: Vec<f32>) -> Wire {
         self.store(dims, DataType::Float, bytemuck::cast_slice(&values).to_vec())
+    }
+
+    pub fn halves(&mut self, dims: &[usize]) -> Wire {
+        let half = |_| half::f16::from_f32(self.random.random_range(-1.0..1.0)).to_le_bytes();
+        let bytes = (0..dims.iter().product()).flat_map(half).collect();
+        self.store(dims, DataType::Float16, bytes)
     }
 
     pub fn integers(&mut self, values: &[i64]) -> Wire {
@@ -230,7 +243,7 @@ impl Net {
 
     pub fn squeeze_excite(&mut self, x: &Wire, activation: &str) -> Wire {
         let (channels, pointwise) = (x.dims[1], Window::square(1, 1));
-        let mean = self.node("GlobalAveragePool", &[x], [], vec![1, channels, 1, 1]);
+        let mean = self.node("GlobalAveragePool", &[x], [], vec![x.dims[0], channels, 1, 1]);
         let reduced = self.conv(&mean, channels.div_ceil(8), 1, &pointwise);
         let reduced = self.activation(&reduced, activation);
         let gate = self.conv(&reduced, channels, 1, &pointwise);

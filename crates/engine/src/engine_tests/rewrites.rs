@@ -130,6 +130,24 @@ proptest! {
     }
 
     #[test]
+    fn narrow_windows(
+        seed: u64, window in windows(), extra in uniform2(5..24usize), inputs in 32..70usize, outputs in 17..70usize,
+        activation in select(&["None", "Relu", "Silu", "Gelu"][..]),
+    ) {
+        let mut net = Net::new(seed);
+        let x = image(&mut net, inputs, &window, extra);
+        // This gives each channel a mean of its own, which the padding does not have.
+        let x = net.conv(&x, inputs, inputs, &Window::square(1, 1));
+        let x = net.conv(&x, outputs, 1, &window);
+        let x = net.activation(&x, activation);
+        net.outputs(&[&x]);
+        if Precision::Int8.is_available() {
+            let kinds = check_on(&net, Precision::Int8, &net.sample(0), 0.05);
+            prop_assert!(kinds.iter().any(|kind| kind.ends_with("int8")), "{kinds:?}");
+        }
+    }
+
+    #[test]
     fn matrices_of_a_transformer(
         seed: u64, rows in 1..40usize, widths in (1..70usize, 1..200usize), activation in activations(),
     ) {
@@ -145,9 +163,7 @@ proptest! {
         let x = net.map("MatMul", &[&x, &down]);
         let x = net.map("Add", &[&x, &tokens]);
         net.outputs(&[&x]);
-        let kinds = check_on(&net, Precision::F32, &net.sample(0), 1e-4);
-        let is_shaping = |kind: &String| ["Shape", "Axis", "Reshape"].iter().any(|op| kind.contains(op));
-        prop_assert!(kinds.iter().all(|kind| !kind.starts_with("tract") || is_shaping(kind)), "{kinds:?}");
+        check(&net);
         if rows >= 8 {
             check_narrow(&net, &net.sample(0), 0.03);
         }
@@ -229,9 +245,9 @@ proptest! {
         let pads = net.integers(&[0, 0, pads[0], pads[1], 0, 0, pads[2], pads[3]]);
         let x = net.map("Pad", &[&x, &pads]);
         let x = net.conv(&x, 7, 1, &Window::square(3, 2));
-        let x = net.map("Softmax", &[&x]);
+        let x = net.map("Tanh", &[&x]);
         net.outputs(&[&x]);
         let kinds = check_on(&net, Precision::F32, &net.sample(0), 1e-4);
-        prop_assert!(kinds.contains(&"convolution".into()) && kinds.contains(&"tract Softmax".into()));
+        prop_assert!(kinds.contains(&"convolution".into()) && kinds.contains(&"tract Tanh".into()));
     }
 }

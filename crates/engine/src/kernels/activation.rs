@@ -19,8 +19,12 @@ pub enum Activation {
     Sigmoid,
     Silu,
     Gelu,
+    /// GELU as it is approximated with a hyperbolic tangent.
+    TanhGelu,
     /// SiLU to within about 1e-3, for networks whose products are rounded more coarsely than that.
     CoarseSilu,
+    /// Either GELU to within about 1e-3.
+    CoarseGelu,
 }
 
 impl Activation {
@@ -31,7 +35,7 @@ impl Activation {
 
     /// Whether a pass over the stored values must apply it, as no kernel does so in its registers.
     pub(super) fn needs_pass(self) -> bool {
-        !matches!(self, Self::Identity | Self::Clamp(..) | Self::CoarseSilu)
+        !matches!(self, Self::Identity | Self::Clamp(..) | Self::CoarseSilu | Self::CoarseGelu)
     }
 }
 
@@ -50,6 +54,10 @@ const COARSE: [f32; 4] = [-3.0244697e-4, 7.988321e-3, -0.12524882, 0.99971215];
 /// Abramowitz and Stegun's 7.1.28: `1 - erf(x)` is within 3e-7 of this to the power -16.
 const ERF: [f32; 7] =
     [4.30638e-5, 2.765672e-4, 1.520143e-4, 9.270527e-3, 4.228201e-2, 7.052308e-2, 1.0];
+
+/// The fourth power of this is near the normal distribution's tail beyond `x`, and it stays below
+/// zero once it gets there. It is fitted to make the largest error of GELU least: 2e-4.
+const TAIL: [f32; 5] = [-1.568_897_8e-3, 2.231_821e-2, -7.311_906e-2, -0.155_572_19, 0.838_905_5];
 
 /// A polynomial, or zero where that is larger, squared a number of times.
 #[inline(always)]
@@ -119,10 +127,22 @@ pub(super) fn evaluate<S: Isa, const N: usize>(
         unroll!(i < N, { x[i] = piecewise_silu(simd, x[i]) });
         return x;
     }
-    // The square root of `exp(-x)`, or for GELU that of `1 / (1 - erf(|x| / sqrt(2)))`.
+    // The square root of `exp(-x)`; for GELU that of `1 / (1 - erf(|x| / sqrt(2)))`, or the tail.
     let roots = match activation {
         Activation::Sigmoid | Activation::Silu => power(simd, x, &FINE, 3),
         Activation::CoarseSilu => power(simd, x, &COARSE, 2),
+        Activation::TanhGelu => {
+            let mut cubics = x;
+            unroll!(i < N, {
+                cubics[i] = (x[i] * x[i]).mul_add(0.071_354_814, 1.595_769_2) * x[i]
+            });
+            power(simd, cubics, &FINE, 3)
+        }
+        Activation::CoarseGelu => {
+            let mut sizes = x;
+            unroll!(i < N, { sizes[i] = x[i].abs() });
+            power(simd, sizes, &TAIL, 2)
+        }
         Activation::Gelu => {
             let mut sizes = x;
             unroll!(i < N, { sizes[i] = x[i].abs() * std::f32::consts::FRAC_1_SQRT_2 });
@@ -141,9 +161,12 @@ pub(super) fn evaluate<S: Isa, const N: usize>(
             Activation::Sigmoid => {
                 simd.divide(splat(simd, 1.0), roots[i].mul_add(roots[i], 1.0), true)
             }
-            Activation::Silu | Activation::CoarseSilu => {
-                simd.divide(x[i], roots[i].mul_add(roots[i], 1.0), activation == Activation::Silu)
-            }
+            Activation::CoarseGelu => (-x[i].abs()).mul_add(roots[i], x[i].max(0.0)),
+            Activation::Silu | Activation::CoarseSilu | Activation::TanhGelu => simd.divide(
+                x[i],
+                roots[i].mul_add(roots[i], 1.0),
+                activation != Activation::CoarseSilu,
+            ),
             Activation::Gelu => {
                 simd.divide(x[i].abs(), roots[i] * roots[i], true).mul_add(-0.5, x[i].max(0.0))
             }
@@ -174,6 +197,8 @@ pub(super) fn run<S: Isa>(
         Activation::Sigmoid => apply!(Activation::Sigmoid),
         Activation::Silu => apply!(Activation::Silu),
         Activation::Gelu => apply!(Activation::Gelu),
+        Activation::TanhGelu => apply!(Activation::TanhGelu),
+        Activation::CoarseGelu => apply!(Activation::CoarseGelu),
         Activation::CoarseSilu => apply!(Activation::CoarseSilu),
     }
 }

@@ -127,7 +127,7 @@ fn rows<S: Isa, const K: usize, const STRIDE: usize>(
                 put::<S>(total, sums, y * job.pitch + v * lanes);
             }
         }
-        if activation.needs_pass() {
+        if activation.needs_pass() || activation == Activation::CoarseGelu {
             let sums = job.sums.map(|sums| &sums[y * job.pitch..]);
             activation::run(simd, job.activation, Destination { pixels, ..target }, sums);
         }

@@ -1,4 +1,5 @@
-//! Rounds activations to bytes or to half-precision floats, with a scale for each pixel.
+//! Rounds activations to bytes or to half-precision floats, with a scale for each pixel, for a band of
+//! pixels or for each column.
 
 use fearless_simd::prelude::*;
 
@@ -43,6 +44,84 @@ pub(super) fn quantize<S: Isa, const SIZE: usize>(
             let (x, words) = (&x[i * pitch..], &mut words[i * length..]);
             round::<S, N, SIZE>(simd, x, affine, &inverses[i..], words);
         });
+    }
+}
+
+#[inline(always)]
+pub(super) fn largest_of_all<S: Isa>(simd: S, x: &[f32], affine: [&[f32]; 2]) -> f32 {
+    let (mut fours, mut found) = (x.chunks_exact(4 * affine[0].len()), splat(simd, 0.0));
+    for x in &mut fours {
+        found = found.max(largest::<S, 4>(simd, x, affine));
+    }
+    for x in fours.remainder().chunks_exact(affine[0].len()) {
+        found = found.max(largest::<S, 1>(simd, x, affine));
+    }
+    found.reduce_max()
+}
+
+#[inline(always)]
+pub(super) fn quantize_within<S: Isa>(
+    simd: S,
+    x: &[f32],
+    affine: [&[f32]; 2],
+    largest: f32,
+    words: &mut [f32],
+) -> f32 {
+    let (pitch, limit) = (affine[0].len(), S::BYTES.limit as f32);
+    assert!(pitch.is_multiple_of(lanes::<S>()) && affine[1].len() == pitch);
+    for (x, words) in x.chunks_exact(pitch).zip(words.chunks_exact_mut(pitch / 4)) {
+        round::<S, 1, 1>(simd, x, affine, &[limit / largest], words);
+    }
+    largest / limit
+}
+
+/// Whole vectors of columns, which are to be the right matrix of a product in bytes.
+#[derive(Clone, Copy)]
+pub struct Columns<'a> {
+    pub values: &'a [f32],
+    pub pitch: usize,
+    /// The number of rows.
+    pub depth: usize,
+    /// Added to each column first.
+    pub offsets: Option<&'a [f32]>,
+    /// The zero point of the left matrix.
+    pub zero: i32,
+}
+
+#[inline(always)]
+pub(super) fn quantize_columns<S: Isa>(
+    simd: S,
+    columns: Columns,
+    words: &mut [f32],
+    [scales, starts]: [&mut [f32]; 2],
+) {
+    let (Columns { values, pitch, depth, .. }, width, lanes) =
+        (columns, scales.len(), lanes::<S>());
+    let limit = S::BYTES.budget.map_or(127.0, |budget| budget / 4.0);
+    for at in (0..width).step_by(lanes) {
+        let zeros = splat(simd, 0.0);
+        let offset =
+            if let Some(offsets) = columns.offsets { get(simd, offsets, at) } else { zeros };
+        let mut largest = splat(simd, 1e-20);
+        for row in 0..depth {
+            largest = (get(simd, values, row * pitch + at) + offset).abs().max(largest);
+        }
+        let (inverse, mut total) = (splat(simd, limit) / largest, zeros.to_bits());
+        for (index, words) in words.chunks_exact_mut(width).enumerate() {
+            let mut word = zeros.to_bits();
+            unroll!(byte < 4, [0 1 2 3], {
+                if 4 * index + byte < depth {
+                    let value = get(simd, values, (4 * index + byte) * pitch + at) + offset;
+                    let level = value.mul_add(inverse, ROUNDER).to_bits() - ROUNDER.to_bits();
+                    (total, word) = (total + level, word | ((level & 255) << (8 * byte as u32)));
+                }
+            });
+            word.bitcast::<S::f32s>().store_slice(&mut words[at..at + lanes]);
+        }
+        (largest * (1.0 / limit)).store_slice(&mut scales[at..at + lanes]);
+        (total * (-columns.zero).cast_unsigned())
+            .bitcast::<S::f32s>()
+            .store_slice(&mut starts[at..at + lanes]);
     }
 }
 

@@ -3,7 +3,9 @@
 use fearless_simd::prelude::*;
 
 use super::activation::{self, Activation, clamp};
-use super::{Destination, Floats, Isa, address, lanes, largest, load, splat, store, vectorized};
+use super::{
+    Destination, Floats, Isa, Rows, address, lanes, largest, load, splat, store, vectorized,
+};
 
 /// Where the terms of a sum are, from the start of a row of the left matrix. One table describes
 /// a plain row, a convolution's window, or a column of a transposed matrix.
@@ -36,6 +38,24 @@ pub struct Product<'a> {
     /// Added before the activation. It is laid out as the target is.
     pub residual: Option<&'a [f32]>,
     pub activation: Activation,
+}
+
+impl<'a> Product<'a> {
+    /// A product in f32, with nothing added to it.
+    pub fn plain(left: Rows<'a>, taps: &'a Taps, right: &'a [f32], right_stride: usize) -> Self {
+        let (Rows { values: left, starts: rows }, activation) = (left, Activation::Identity);
+        Self {
+            left,
+            rows,
+            taps,
+            right,
+            right_stride,
+            bias: None,
+            scales: None,
+            residual: None,
+            activation,
+        }
+    }
 }
 
 /// What turns narrow sums into real values.
@@ -213,13 +233,18 @@ unsafe fn tile<S: Isa, const R: usize, const V: usize, const SIZE: usize>(
         }
         let cells = address(target.cells, 0, target.cells.len());
         let place = |r: usize, v: usize| cells.add(v * target.stride).add(pixels[r] as usize);
-        if product.activation == Activation::CoarseSilu {
-            unroll!(r < R, {
-                let row = activation::evaluate(simd, Activation::CoarseSilu, sums[r]);
-                unroll!(v < V, [0 1 2], { store::<S>(row[v], place(r, v)) });
-            });
-        } else {
-            each!(|r, v| store::<S>(sums[r][v], place(r, v)));
+        macro_rules! finish {
+            ($activation:expr) => {
+                unroll!(r < R, {
+                    let row = activation::evaluate(simd, $activation, sums[r]);
+                    unroll!(v < V, [0 1 2], { store::<S>(row[v], place(r, v)) });
+                })
+            };
+        }
+        match product.activation {
+            Activation::CoarseSilu => finish!(Activation::CoarseSilu),
+            Activation::CoarseGelu => finish!(Activation::CoarseGelu),
+            _ => finish!(Activation::Identity),
         }
     }
 }

@@ -33,15 +33,6 @@ pub(super) fn multiply_rows<S: Isa>(simd: S, x: &[f32], width: usize, gains: &[f
     }
 }
 
-#[inline(always)]
-pub(super) fn add<S: Isa>(simd: S, x: &[f32], y: &[f32], out: &Cells) {
-    let lanes = lanes::<S>();
-    let terms = x.chunks_exact(lanes).zip(y.chunks_exact(lanes));
-    for ((x, y), out) in terms.zip(out.chunks_exact(lanes)) {
-        put::<S>(get(simd, x, 0) + get(simd, y, 0), out, 0);
-    }
-}
-
 /// A rectangle of packed pixels.
 #[derive(Clone, Copy)]
 pub struct Patch<'a> {

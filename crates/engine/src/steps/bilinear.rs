@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::super::kernels::{Activation, Destination, Product, Taps, cells, copy};
+use super::super::kernels::{Destination, Product, Rows, Taps, cells, copy};
 use super::super::layer::Shape;
 use super::weights::panel_spans;
 use super::{Job, Needs, Packer, Step, offsets, pieces};
@@ -52,17 +52,9 @@ unsafe impl Step for Outer {
         let (roots, squares) = job.output.split_at(left.channels * pitch);
         for rows in pieces(job.share(left.channels), BLOCK) {
             for span in &self.spans {
-                let product = Product {
-                    left: &(job.input)(0)[rows.start..],
-                    rows: &self.channels,
-                    taps: &self.taps,
-                    right: &(job.input)(1)[span.start..],
-                    right_stride: pitch,
-                    bias: None,
-                    scales: None,
-                    residual: None,
-                    activation: Activation::Identity,
-                };
+                let left = Rows { values: &(job.input)(0)[rows.start..], starts: &self.channels };
+                let product =
+                    Product::plain(left, &self.taps, &(job.input)(1)[span.start..], pitch);
                 let (cells, vectors) =
                     (&roots[rows.start * pitch + span.start..], span.len() / lanes);
                 let target =

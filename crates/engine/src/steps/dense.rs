@@ -19,7 +19,10 @@ pub struct Dense {
 impl Dense {
     pub fn suits(conv: &layer::Conv) -> bool {
         let Window { input, output, .. } = conv.window;
-        let is_plain = conv.window.is_pointwise() && !conv.is_gated && !conv.has_residual;
+        let is_plain = conv.window.is_pointwise()
+            && !conv.is_gated
+            && !conv.has_residual
+            && conv.norm.is_none();
         is_plain && input.pixels() == 1 && input.channels >= output.channels.min(256)
     }
 
@@ -28,8 +31,10 @@ impl Dense {
         let inputs = input.pitch(lanes);
         let weights = packer.shared(conv, 0, || {
             let mut weights = Aligned::zeros(conv.bias.len() * inputs);
-            for (output, row) in weights.chunks_exact_mut(inputs).enumerate() {
-                row[..input.channels].copy_from_slice(&conv.filter(output));
+            for (row, filter) in
+                weights.chunks_exact_mut(inputs).zip(conv.matrix().chunks_exact(input.channels))
+            {
+                row[..input.channels].copy_from_slice(filter);
             }
             weights
         });

@@ -54,7 +54,7 @@ impl Depthwise {
 
         let area = window.kernel[0] * window.kernel[1];
         let mut weights = Aligned::zeros(input.pitch(lanes) * (1 + area));
-        for (c, filter) in conv.weights.chunks_exact(area).enumerate() {
+        for (c, filter) in conv.matrix().chunks_exact(area).enumerate() {
             let slots =
                 weights[c / lanes * lanes * (1 + area) + c % lanes..].iter_mut().step_by(lanes);
             slots.zip([&conv.bias[c]].into_iter().chain(filter)).for_each(|(slot, w)| *slot = *w);
@@ -111,7 +111,11 @@ unsafe impl Step for Depthwise {
     fn run(&self, job: &Job, scratch: &mut [f32]) {
         let Self { window, lanes, ring, .. } = *self;
         let (input, output, pitch) = (window.input, window.output, window.output.pitch(lanes));
-        let [rows, panels] = job.share_both(output.height, self.spans.len(), output.height < 28);
+        let [rows, panels] = job.share_both(
+            output.height,
+            self.spans.len(),
+            if output.height < 28 { job.parts } else { 1 },
+        );
         let (rings, scratch) = scratch.split_at_mut(self.rings());
         rings.fill(0.0);
         let input_row = |padded: usize| padded.saturating_sub(window.pad[0]).min(input.height);

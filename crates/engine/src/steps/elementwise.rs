@@ -1,47 +1,66 @@
-//! Activations, sums and gates that stand alone.
+//! Activations, sums, products and maxima that no matrix product could take in.
 
-use super::super::kernels::{Activation, copy};
-use super::super::layer::{self, Shape};
-use super::{Job, Needs, Packer, Step, activate, moves, offsets, pieces};
+use super::{Job, Needs, Step, activate, moves, offsets, pieces};
+use crate::kernels::{Activation, Combination, Rows, copy};
 
-/// An activation, a sum or a gate that no convolution could take in.
+/// Combines a row of each input, and applies an activation to that.
 pub struct Map {
-    shape: Shape,
-    lanes: usize,
-    /// Fills the output from the first input and the second.
-    is_sum: bool,
-    is_gate: bool,
+    /// For each input, the start of the row that each row of the output reads.
+    starts: Vec<Vec<u32>>,
+    pitch: usize,
+    how: Combination,
     activation: Activation,
     vectors: Vec<u32>,
 }
 
 impl Map {
-    pub fn new(op: &layer::Op, shape: Shape, packer: &Packer) -> Self {
-        let lanes = packer.traits.lanes;
-        let (is_sum, is_gate) = (matches!(op, layer::Op::Add(_)), matches!(op, layer::Op::Gate));
-        let activation = match *op {
-            layer::Op::Add(activation) | layer::Op::Activate(activation) => activation,
-            _ => Activation::Identity,
-        };
-        Self { shape, lanes, is_sum, is_gate, activation, vectors: offsets(256, lanes) }
+    pub fn new(
+        starts: Vec<Vec<u32>>,
+        width: usize,
+        how: Combination,
+        activation: Activation,
+        lanes: usize,
+    ) -> Self {
+        Self {
+            starts,
+            pitch: width.next_multiple_of(lanes),
+            how,
+            activation,
+            vectors: offsets(256, lanes),
+        }
     }
 }
 
-// SAFETY: each part writes only its own pixels.
+// SAFETY: each part reads and writes only its own rows of the output.
 unsafe impl Step for Map {
     fn needs(&self) -> Needs {
-        moves("element-wise", self.shape.packed(self.lanes), self.shape.packed(self.lanes))
+        let output = self.starts[0].len() * self.pitch;
+        let kind = if self.how == Combination::Max { "pooling" } else { "element-wise" };
+        moves(kind, output, output * self.starts.len())
     }
 
     fn run(&self, job: &Job, _: &mut [f32]) {
-        let pitch = self.shape.pitch(self.lanes);
-        for pixels in pieces(job.share(self.shape.pixels()), 4096usize.div_ceil(pitch)) {
-            let range = pixels.start * pitch..pixels.end * pitch;
-            let (x, output) = (&(job.input)(0)[range.clone()], &job.output[range.clone()]);
-            match (self.is_sum, self.is_gate) {
-                (true, _) => job.kernels.add(x, &(job.input)(1)[range], output),
-                (_, true) => job.kernels.multiply(x, &(job.input)(1)[..pitch], output),
-                _ => copy(x, output),
+        let pitch = self.pitch;
+        for rows in pieces(job.share(self.starts[0].len()), 4096usize.div_ceil(pitch)) {
+            let output = &job.output[rows.start * pitch..rows.end * pitch];
+            let input = |index: usize| Rows {
+                values: (job.input)(index),
+                starts: &self.starts[index][rows.clone()],
+            };
+            if let [_] = self.starts[..] {
+                let Rows { values, starts } = input(0);
+                for (&start, output) in starts.iter().zip(output.chunks(pitch)) {
+                    copy(&values[start as usize..][..pitch], output);
+                }
+            }
+            for index in 1..self.starts.len() {
+                job.kernels.combine(
+                    self.how,
+                    (index == 1).then(|| input(0)),
+                    input(index),
+                    pitch,
+                    output,
+                );
             }
             activate(job, self.activation, output, &self.vectors);
         }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::super::kernels::{
-    Activation, Destination, Product, Taps, Tile, cells, transform_filter,
+    Activation, Destination, Product, Rows, Taps, Tile, cells, transform_filter,
 };
 use super::super::layer::{self, Window};
 use super::weights::Panels;
@@ -52,8 +52,8 @@ impl Winograd {
         let widest = if lanes == 16 { 2 } else { packer.traits.panel };
         let (stride, width) = (window.stride[0], window.kernel[1]);
         let (phases, depth) = (stride * stride, stride * stride * channels);
-        let fill = |output, column: &mut [f32]| {
-            for (c, filter) in conv.filter(output).chunks_exact(width * width).enumerate() {
+        let fill = |filters: &[f32], column: &mut [f32]| {
+            for (c, filter) in filters.chunks_exact(width * width).enumerate() {
                 for phase in 0..phases {
                     let weights: [f32; 9] = std::array::from_fn(|i| {
                         let (y, x) = (i / 3 * stride + phase / 2, i % 3 * stride + phase % 2);
@@ -64,8 +64,11 @@ impl Winograd {
                 }
             }
         };
-        let size = [area * depth, window.output.channels];
-        let panels = packer.shared(conv, side, || Panels::new(size, lanes, widest, fill));
+        let panels = packer.shared(conv, side, || {
+            Panels::new(conv, area * depth, lanes, widest, |_, filters, column| {
+                fill(filters, column)
+            })
+        });
         // Each batch reads all the weights, so large weights call for large batches.
         let batch = (TRANSFORMED / (area * pitch)).max(window.output.channels / 2).max(8);
         let batch = batch.min(64).next_multiple_of(8).min(Self::count(&window, side));
@@ -124,7 +127,8 @@ unsafe impl Step for Winograd {
         let Self { window, lanes, side, .. } = *self;
         let (output, count, batch) =
             (window.output, Self::count(&window, side), self.squares.len() - 1);
-        let [squares, panels] = job.share_both(count, self.panels.spans.len(), count < 32);
+        let [squares, panels] =
+            job.share_both(count, self.panels.spans.len(), if count < 32 { job.parts } else { 1 });
         let (transformed, products) = scratch.split_at_mut(self.squares[batch] as usize);
         for squares in pieces(squares, batch) {
             for (square, &start) in squares.clone().zip(&self.squares) {
@@ -135,17 +139,11 @@ unsafe impl Step for Winograd {
                 let panel = self.panels.panel(span);
                 let places = panel.chunks_exact(panel.len() / (side * side));
                 for (place, right) in places.enumerate() {
-                    let product = Product {
-                        left: &transformed[place * self.zeros.len()..],
-                        rows: &self.squares,
-                        taps: &self.taps,
-                        right,
-                        right_stride: span.len(),
-                        bias: None,
-                        scales: None,
-                        residual: None,
-                        activation: Activation::Identity,
+                    let left = Rows {
+                        values: &transformed[place * self.zeros.len()..],
+                        starts: &self.squares,
                     };
+                    let product = Product::plain(left, &self.taps, right, span.len());
                     let cells = cells(&mut products[place * span.len()..]);
                     let pixels = &self.products[..squares.len()];
                     job.kernels.product(&product, Destination { cells, pixels, vectors, stride });

@@ -7,8 +7,7 @@
 use std::error::Error;
 use std::time::Instant;
 
-use fathom::Workers;
-use fathom_engine::{Engine, EngineOptions, Precision, measure_ranges};
+use fathom_engine::{Engine, EngineOptions, Precision, Threads, measure_ranges};
 use prost::Message;
 use tract_onnx::pb::ModelProto;
 
@@ -18,8 +17,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         eprintln!("run this through benches/network.py");
         return Ok(());
     };
-    let workers = Workers::including_this_thread(threads.parse()?)?;
-    let threads = workers.frame();
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads.parse()?)
+        .use_current_thread()
+        .build()?;
+    let threads = Threads::from(&pool);
     let model = ModelProto::decode(&*std::fs::read(model)?)?;
     let mut options = EngineOptions { plain: form == "plain", ..Default::default() };
     let shapes = Engine::compile(&model, &EngineOptions::default())?.input_shapes();
@@ -52,6 +54,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     std::fs::write(outputs, bytemuck::cast_slice::<f32, u8>(&written))?;
-    println!("{}", serde_json::json!({ "load_ms": load_ms, "times_ms": times_ms }));
+    let steps = engine.profile(&Vec::from_iter(samples[0].iter().map(Vec::as_slice)))?;
+    let steps_ms =
+        Vec::from_iter(steps.into_iter().map(|(kind, time)| (kind, time.as_secs_f64() * 1e3)));
+    println!(
+        "{}",
+        serde_json::json!({ "load_ms": load_ms, "times_ms": times_ms, "steps_ms": steps_ms })
+    );
     Ok(())
 }
