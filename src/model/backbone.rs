@@ -4,6 +4,8 @@ mod dinov2;
 mod layers;
 mod mobile;
 mod plain;
+mod siglip;
+mod transformer;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -40,6 +42,8 @@ pub enum Architecture {
     VggM,
     /// DINOv2 without registers, as Hugging Face's `transformers` stores it.
     Dinov2,
+    /// The image tower of SigLIP or SigLIP 2 at a fixed resolution, as `transformers` stores it.
+    Siglip,
 }
 
 /// A place in a backbone where features are taken: a tensor of batch, channels, then positions.
@@ -137,6 +141,7 @@ fn from_weights(kind: Architecture, bytes: &[u8], input: &InputSpec) -> Result<B
         Architecture::Mobilenetv4Small => mobile::mobilenet_v4(&mut layers, image),
         Architecture::Resnet => plain::resnet(&mut layers, image),
         Architecture::VggM => plain::vgg_m(&mut layers, image),
+        Architecture::Siglip => siglip::image_tower(&mut layers, image),
         Architecture::Dinov2 => dinov2::dinov2(&mut layers, image),
     }?;
     Ok((layers.graph, name, layers.taps))

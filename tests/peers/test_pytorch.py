@@ -97,6 +97,15 @@ def test_dinov2(fathom):
     check(found, [tokens[..., 1:], tokens[..., :1]])
 
 
+@pytest.mark.parametrize("size", [(224, 224), (96, 160)])
+def test_siglip2(fathom, size):
+    name = "google/siglip2-base-patch16-224"
+    image, found = activations(fathom, f"weights = '{name}'", ["block12", "pooled"], size)
+    net = transformers.SiglipVisionModel.from_pretrained(name).double()
+    output = net(image, interpolate_pos_encoding=True)
+    check(found, [output.last_hidden_state.mT, output.pooler_output[..., None]])
+
+
 def test_vgg_m_from_a_file(fathom):
     from safetensors.torch import save_file
     from torch import nn

@@ -1,11 +1,12 @@
 //! Fetching one large file over a poor link: with time-outs, retries, and from where it broke off.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::Response;
@@ -24,6 +25,7 @@ const PAUSES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
 /// The longest `Retry-After` that is waited for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const REPORT_EVERY: Duration = Duration::from_secs(3);
 const PROXY_VARIABLES: [&str; 6] =
     ["ALL_PROXY", "all_proxy", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 
@@ -67,18 +69,20 @@ impl Failure {
 /// One file on its way.
 pub(super) struct Download<'a> {
     sha256: &'a str,
+    /// The parts of the file that are wanted, unless all of it is.
+    part: &'a [Range<u64>],
     bytes: Vec<u8>,
     /// A copy of `bytes` on disk, from which a later run carries on.
     partial: PathBuf,
 }
 
 impl<'a> Download<'a> {
-    pub fn resume(partial: PathBuf, sha256: &'a str) -> Self {
+    pub fn resume(partial: PathBuf, sha256: &'a str, part: &'a [Range<u64>]) -> Self {
         let bytes = files::read(&partial, MAX_MODEL_BYTES).unwrap_or_default();
-        Self { sha256, bytes, partial }
+        Self { sha256, part, bytes, partial }
     }
 
-    /// The whole file, which has the SHA-256 that was asked for.
+    /// The whole file or its parts, which must have the SHA-256 that was asked for.
     pub fn fetch(&mut self, url: &str) -> Result<Vec<u8>, Failure> {
         let (agent, mut pauses, mut furthest) = (agent()?, PAUSES.iter(), self.bytes.len());
         // Bytes from an earlier try may be the wrong ones, which earns one fresh start.
@@ -111,16 +115,41 @@ impl<'a> Download<'a> {
 
     /// Asks for what is missing, and keeps what comes.
     fn receive(&mut self, agent: &Agent, url: &str) -> Result<(), Failure> {
-        let (mut request, had) = (agent.get(url), self.bytes.len());
+        if self.part.is_empty() {
+            return self.receive_range(agent, url, self.bytes.len() as u64, None);
+        }
+        let mut before = 0;
+        for range in self.part {
+            let start = range.start
+                + (self.bytes.len() as u64).checked_sub(before).ok_or(Failure::NotResumed)?;
+            if start < range.end {
+                self.receive_range(agent, url, start, Some(range.end))?;
+            }
+            before += range.end - range.start;
+        }
+        Ok(())
+    }
+
+    fn receive_range(
+        &mut self,
+        agent: &Agent,
+        url: &str,
+        had: u64,
+        end: Option<u64>,
+    ) -> Result<(), Failure> {
+        let mut request = agent.get(url);
         if let Some(token) = variable("HF_TOKEN") {
             request = request.header("authorization", format!("Bearer {token}"));
         }
-        if had > 0 {
-            request = request.header("range", format!("bytes={had}-"));
+        if had > 0 || end.is_some() {
+            let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
+            request = request.header("range", format!("bytes={had}-{last}"));
         }
         let response = request.call()?;
         let range = header(&response, "content-range").unwrap_or_default();
+        let mut unwanted = 0;
         match response.status().as_u16() {
+            200 if end.is_some() => unwanted = had,
             200 => drop(self.take()),
             206 if range.starts_with(&format!("bytes {had}-")) => {}
             206 => return (self.take(), Err(Failure::NotResumed)).1,
@@ -136,11 +165,20 @@ impl<'a> Download<'a> {
                 });
             }
         }
-        log::info!("downloading {url}");
-        self.keep(response.into_body().into_reader())
+        if self.part.is_empty() || had == 0 {
+            log::info!("downloading {url}");
+        }
+        let length = end.map(|end| end - had).or(response.body().content_length());
+        let mut body = response.into_body().into_reader();
+        io::copy(&mut body.by_ref().take(unwanted), &mut io::sink()).map_err(ureq::Error::from)?;
+        self.keep(body.take(length.unwrap_or(u64::MAX)), length)
     }
 
-    fn keep(&mut self, mut body: impl Read) -> Result<(), Failure> {
+    fn keep(&mut self, mut body: impl Read, length: Option<u64>) -> Result<(), Failure> {
+        let total = length.map(|length| {
+            format!(" of {}", length.saturating_add(self.bytes.len() as u64) / 1_000_000)
+        });
+        let mut reported = Instant::now();
         // With no cache to write in, the download still serves this run.
         let _ = fs::create_dir_all(files::folder_of(&self.partial));
         let partial = File::options().write(true).create(true).truncate(false).open(&self.partial);
@@ -156,6 +194,14 @@ impl<'a> Download<'a> {
             // Two downloads at once put the same bytes at the same offsets.
             partial.take_if(|file| file.write_all_at(chunk, offset).is_err());
             self.bytes.extend_from_slice(chunk);
+            if reported.elapsed() > REPORT_EVERY {
+                log::info!(
+                    "{}{} MB",
+                    self.bytes.len() / 1_000_000,
+                    total.as_deref().unwrap_or_default()
+                );
+                reported = Instant::now();
+            }
         }
     }
 
